@@ -1,0 +1,56 @@
+//! What must still hold of the newest snapshot for a change to be applied to it.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use tarn_format::{BinaryRow, EntryKind, ManifestEntry};
+
+use crate::merge::key_range;
+use crate::metadata::{BucketId, LiveFiles};
+use crate::{Error, ErrorKind, Result, Table};
+
+/// `live` holds the files of every partition that `entries` touch.
+pub(super) fn check(table: &Table, live: &LiveFiles, entries: &[ManifestEntry]) -> Result<()> {
+    let conflict = |cause: String| {
+        Err(Error::new(ErrorKind::Conflict, format!("cannot commit to {}: {cause}", table.name()))
+            .with_help("run it again"))
+    };
+    let live = || live.values().flatten().map(|entry| &**entry);
+    let of_kind = |kind| entries.iter().filter(move |entry| entry.kind == kind);
+
+    let counts: BTreeMap<&BinaryRow, i32> =
+        of_kind(EntryKind::Add).map(|entry| (&entry.partition, entry.total_buckets)).collect();
+    if live().any(|entry| {
+        entry.total_buckets > 0
+            && counts.get(&entry.partition).is_some_and(|count| *count > 0 && *count != entry.total_buckets)
+    }) {
+        return conflict("its number of buckets changed meanwhile".into());
+    }
+
+    let removed: HashSet<_> = of_kind(EntryKind::Delete).map(ManifestEntry::identity).collect();
+    if !removed.is_empty()
+        && live().filter(|entry| removed.contains(&entry.identity())).count() < removed.len()
+    {
+        return conflict("another commit replaced the same files".into());
+    }
+
+    let filled: BTreeSet<_> = of_kind(EntryKind::Add)
+        .filter(|entry| entry.file.level > 0)
+        .map(|entry| (BucketId::of(entry), entry.file.level))
+        .collect();
+    if filled.is_empty() {
+        return Ok(());
+    }
+    let mut levels: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for entry in live().filter(|entry| !removed.contains(&entry.identity())).chain(of_kind(EntryKind::Add)) {
+        if let Some(level) = filled.get(&(BucketId::of(entry), entry.file.level)) {
+            levels.entry(level).or_default().push(key_range(&table.layout, &entry.file)?);
+        }
+    }
+    for ((_, level), mut ranges) in levels {
+        ranges.sort();
+        if ranges.windows(2).any(|pair| pair[0].1 >= pair[1].0) {
+            return conflict(format!("another compaction wrote the same keys to level {level}"));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,139 @@
+//! Writes the manifests and the two lists of a snapshot, merging old manifests as they pile up.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use object_store::path::Path;
+use tarn_format::{BinaryRow, Datum, EntryKind, ManifestEntry, ManifestFile, Snapshot, Stats};
+
+use crate::definition::Layout;
+use crate::metadata::{Entry, fold_entries};
+use crate::{Result, Table};
+
+/// About what an entry takes in a compressed manifest, apart from its statistics.
+const ENTRY_BYTES: usize = 64;
+
+pub(super) struct Lists {
+    /// Name and size.
+    pub(super) base: (String, u64),
+    pub(super) delta: (String, u64),
+    /// Every file that was written.
+    pub(super) paths: Vec<Path>,
+}
+
+pub(super) async fn write(
+    table: &Table,
+    parent: Option<&Snapshot>,
+    entries: &[ManifestEntry],
+) -> Result<Lists> {
+    let mut base = table.manifests(parent).await?;
+    let merging = base.split_off(merge_from(&table.layout, &base));
+    let merged = fold_entries(table.entries(&merging, |_| true).await?);
+    let delta: Vec<Entry> = entries.iter().cloned().map(Arc::new).collect();
+
+    let mut output = Output { table: table.clone(), prefix: table.runtime.new_id(), files: Vec::new() };
+    let encoded = table.runtime.compute(move || {
+        base.extend(output.manifests(&merged)?);
+        let delta = output.manifests(&delta)?;
+        Ok((output.list(0, base)?, output.list(1, delta)?, output.files))
+    });
+    let (base, delta, files) = encoded.await?;
+    let paths = files.iter().map(|(path, _)| path.clone()).collect();
+    let writes =
+        files.into_iter().map(|(path, bytes)| async move { table.storage.write(&path, bytes).await });
+    match try_join_all(writes).await {
+        Ok(_) => Ok(Lists { base, delta, paths }),
+        Err(error) => {
+            table.storage.discard(paths).await;
+            Err(error)
+        }
+    }
+}
+
+/// The index from which manifests are merged. Only a suffix keeps adds and deletes in order.
+fn merge_from(layout: &Layout, manifests: &[ManifestFile]) -> usize {
+    let options = &layout.options;
+    let is_full = |manifest: &ManifestFile| manifest.size as usize >= options.manifest_target_bytes / 4;
+    let first_small = manifests.iter().rposition(is_full).map_or(0, |full| full + 1);
+    if manifests.len() - first_small < options.manifest_merge_count {
+        return manifests.len();
+    }
+    // Deletes of files that a full manifest adds go away only in a merge of everything.
+    let count = |of: fn(&ManifestFile) -> u64| manifests.iter().map(of).sum::<u64>();
+    if 2 * count(|manifest| manifest.deleted_files) > count(|manifest| manifest.added_files) {
+        0
+    } else {
+        first_small
+    }
+}
+
+struct Output {
+    table: Table,
+    prefix: String,
+    files: Vec<(Path, Vec<u8>)>,
+}
+
+impl Output {
+    fn manifests(&mut self, entries: &[Entry]) -> Result<Vec<ManifestFile>> {
+        let entry_bytes =
+            ENTRY_BYTES + entries.first().map_or(0, |entry| entry.file.value_stats.max.size() / 2);
+        let per_manifest = (self.table.layout.options.manifest_target_bytes / entry_bytes).max(1);
+        entries.chunks(per_manifest).map(|entries| self.manifest(entries)).collect()
+    }
+
+    fn manifest(&mut self, entries: &[Entry]) -> Result<ManifestFile> {
+        let name = format!("manifest-{}-{}", self.prefix, self.files.len());
+        let bytes = ManifestEntry::encode_all(entries.iter().map(|entry| &**entry))?;
+        let added = entries.iter().filter(|entry| entry.kind == EntryKind::Add).count() as u64;
+        let (buckets, levels) =
+            (entries.iter().map(|entry| entry.bucket), entries.iter().map(|entry| entry.file.level));
+        let manifest = ManifestFile {
+            size: bytes.len() as u64,
+            added_files: added,
+            deleted_files: entries.len() as u64 - added,
+            partition_stats: partition_stats(&self.table.layout, entries)?,
+            schema_id: entries
+                .iter()
+                .map(|entry| entry.file.schema_id)
+                .max()
+                .unwrap_or(self.table.schema().id),
+            min_bucket: buckets.clone().min(),
+            max_bucket: buckets.max(),
+            min_level: levels.clone().min(),
+            max_level: levels.max(),
+            name,
+        };
+        self.files.push((self.table.manifest_path(&manifest.name)?, bytes));
+        self.table.remember_manifest(&manifest.name, entries.to_vec())?;
+        Ok(manifest)
+    }
+
+    fn list(&mut self, number: usize, manifests: Vec<ManifestFile>) -> Result<(String, u64)> {
+        let name = format!("manifest-list-{}-{number}", self.prefix);
+        let bytes = ManifestFile::encode_list(&manifests)?;
+        let size = bytes.len() as u64;
+        self.files.push((self.table.manifest_path(&name)?, bytes));
+        self.table.remember_list(&name, manifests)?;
+        Ok((name, size))
+    }
+}
+
+fn partition_stats(layout: &Layout, entries: &[Entry]) -> Result<Stats> {
+    let distinct: BTreeSet<&BinaryRow> = entries.iter().map(|entry| &entry.partition).collect();
+    let rows = distinct
+        .into_iter()
+        .map(|partition| layout.decode(partition, &layout.partition))
+        .collect::<Result<Vec<_>>>()?;
+    let values = |field: usize| rows.iter().filter_map(move |row| row[field].as_ref());
+    let fields = || layout.partition.iter().map(|column| layout.kind(*column)).enumerate();
+    let nulls = |field: usize, kind| {
+        entries.iter().filter(|entry| matches!(entry.partition.get(field, kind), Ok(None::<Datum>))).count()
+            as i64
+    };
+    Ok(Stats {
+        min: BinaryRow::encode(fields().map(|(field, kind)| (values(field).min(), kind))),
+        max: BinaryRow::encode(fields().map(|(field, kind)| (values(field).max(), kind))),
+        null_counts: fields().map(|(field, kind)| Some(nulls(field, kind))).collect(),
+    })
+}

@@ -1,0 +1,183 @@
+//! What a table is: the definition a user gives, and the [`Layout`] that the engine works from.
+
+mod known_options;
+mod layout;
+mod options;
+mod support;
+
+use std::collections::BTreeMap;
+
+use tarn_format::{Field, TableSchema, TypeKind};
+
+pub(crate) use layout::{Engine, Layout};
+pub(crate) use options::{BucketMode, StatsMode};
+
+use crate::values::same_name;
+use crate::{Error, Result};
+
+/// A table to create. Field ids are assigned on creation, and names match without regard to case.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct TableDefinition {
+    pub columns: Vec<Field>,
+    pub primary_key: Vec<String>,
+    pub partition_by: Vec<String>,
+    /// Paimon's table options.
+    pub options: BTreeMap<String, String>,
+    pub comment: Option<String>,
+}
+
+impl TableDefinition {
+    pub fn new(columns: Vec<Field>) -> Self {
+        Self { columns, ..Self::default() }
+    }
+
+    /// The options that neither Paimon nor Tarn knows. They are stored, and have no effect.
+    pub fn foreign_options(&self) -> Vec<&str> {
+        self.options.keys().map(String::as_str).filter(|key| !known_options::is_known(key)).collect()
+    }
+
+    /// Checks the definition, and spells it so that Java Paimon, which minds case, agrees.
+    pub(crate) fn into_layout(mut self, now_millis: i64) -> Result<Layout> {
+        check_names(&self.columns)?;
+        if let Some(reserved) = self.columns.iter().find(|column| is_reserved(&column.name)) {
+            return Err(Error::invalid(format!("the column name {} is reserved by Paimon", reserved.name))
+                .with_help("rename the column"));
+        }
+        self.options.keys().try_for_each(|key| known_options::check_spelling(key))?;
+        for (option, names) in [("primary-key", &mut self.primary_key), ("partition", &mut self.partition_by)]
+        {
+            if let Some(list) = self.options.remove(option) {
+                if !names.is_empty() {
+                    return Err(Error::invalid(format!(
+                        "'{option}' is given both as a clause and as an option"
+                    ))
+                    .with_help("keep one of them"));
+                }
+                *names = options::split_list(&list).map(str::to_owned).collect();
+            }
+        }
+
+        let mut schema = TableSchema::first(self.columns, now_millis);
+        schema.comment = self.comment.or_else(|| self.options.remove("comment"));
+        schema.primary_keys =
+            respell(&schema, "the primary key", self.primary_key.iter().map(String::as_str))?;
+        schema.partition_keys =
+            respell(&schema, "the partition key", self.partition_by.iter().map(String::as_str))?;
+        for (key, value) in self.options {
+            let (key, value) = respell_option(&schema, key, value)?;
+            schema.options.insert(key, value);
+        }
+        for field in &mut schema.fields {
+            field.data_type.nullable &= !schema.primary_keys.contains(&field.name);
+        }
+        if !schema.primary_keys.is_empty() {
+            // Paimon's default, dynamic buckets, allows one writer. Partitions already spread the rows.
+            let buckets = if schema.partition_keys.is_empty() { "4" } else { "1" };
+            schema.options.entry("bucket".into()).or_insert_with(|| buckets.into());
+        }
+        // Releases before 0.9 would assume ORC.
+        schema.options.entry("file.format".into()).or_insert_with(|| "parquet".into());
+
+        if let Some(most) = schema
+            .options
+            .get("snapshot.num-retained.max")
+            .and_then(|count| count.trim().parse::<u8>().ok())
+            .filter(|count| *count < 10)
+        {
+            // Java Paimon refuses a maximum below its default minimum.
+            schema.options.entry("snapshot.num-retained.min".into()).or_insert_with(|| most.to_string());
+        }
+
+        let layout = Layout::new(schema)?;
+        support::check_creatable(&layout)?;
+        Ok(layout)
+    }
+}
+
+fn is_reserved(name: &str) -> bool {
+    name.starts_with("_KEY_")
+        || ["_SEQUENCE_NUMBER", "_VALUE_KIND", "_LEVEL", "rowkind", "_ROW_ID"].contains(&name)
+}
+
+fn check_names(fields: &[Field]) -> Result<()> {
+    if fields.is_empty() {
+        return Err(Error::invalid("a table or a ROW needs at least one column"));
+    }
+    let mut seen = std::collections::HashSet::new();
+    for field in fields {
+        if field.name.trim().is_empty() {
+            return Err(Error::invalid("a column has no name").with_help("give every column a name"));
+        }
+        if !seen.insert(field.name.to_lowercase()) {
+            return Err(Error::invalid(format!("two columns are named {}", field.name))
+                .with_help("rename one; names match without regard to case"));
+        }
+        check_member_names(&field.data_type.kind)?;
+    }
+    Ok(())
+}
+
+fn check_member_names(kind: &TypeKind) -> Result<()> {
+    match kind {
+        TypeKind::Row(members) => check_names(members),
+        TypeKind::Array(element) | TypeKind::Multiset(element) => check_member_names(&element.kind),
+        TypeKind::Map(key, value) => check_member_names(&key.kind).and(check_member_names(&value.kind)),
+        _ => Ok(()),
+    }
+}
+
+/// The position of the column called `name`, preferring the exact spelling.
+fn find_column(schema: &TableSchema, name: &str) -> Result<usize> {
+    let names = || schema.fields.iter().map(|field| field.name.as_str());
+    schema.position(name).or_else(|| names().position(|column| same_name(column, name))).ok_or_else(|| {
+        Error::invalid(format!("there is no column {name}"))
+            .with_help(format!("the columns are {}", names().collect::<Vec<_>>().join(", ")))
+            .with_suggestion(name, names())
+    })
+}
+
+fn find_columns<'a>(
+    schema: &TableSchema,
+    place: &str,
+    names: impl IntoIterator<Item = &'a str>,
+) -> Result<Vec<usize>> {
+    let mut columns = Vec::new();
+    for name in names {
+        let column = find_column(schema, name).map_err(|error| error.within(place))?;
+        if columns.contains(&column) {
+            return Err(Error::invalid(format!("{place} names {name} twice")));
+        }
+        columns.push(column);
+    }
+    Ok(columns)
+}
+
+fn respell<'a>(
+    schema: &TableSchema,
+    place: &str,
+    names: impl IntoIterator<Item = &'a str>,
+) -> Result<Vec<String>> {
+    Ok(find_columns(schema, place, names)?
+        .into_iter()
+        .map(|column| schema.fields[column].name.clone())
+        .collect())
+}
+
+/// Gives the column names in an option their own case, with no spaces between them.
+fn respell_option(schema: &TableSchema, key: String, value: String) -> Result<(String, String)> {
+    let list = |names: &str| {
+        Ok::<_, Error>(respell(schema, &format!("option '{key}'"), options::split_list(names))?.join(","))
+    };
+    Ok(match known_options::field_option(&key) {
+        Some((columns, "sequence-group")) => {
+            (format!("fields.{}.sequence-group", list(columns)?), list(&value)?)
+        }
+        Some((column, suffix)) => (format!("fields.{}.{suffix}", list(column)?), value),
+        None if ["bucket-key", "sequence.field", "rowkind.field"].contains(&key.as_str()) => {
+            let value = list(&value)?;
+            (key, value)
+        }
+        None => (key, value),
+    })
+}

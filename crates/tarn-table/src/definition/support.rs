@@ -1,0 +1,196 @@
+//! Which tables Tarn may read, write and create. A feature that it lacks is refused by name.
+
+use tarn_format::TypeKind;
+
+use super::known_options::field_option;
+use super::layout::{Engine, Layout};
+use super::options::{BucketMode, Stored, split_list};
+use crate::{Error, Result};
+
+/// Options that change what a table's rows are, each with the value that leaves them alone.
+const CHANGE_ROWS: &[(&str, Option<&str>)] = &[
+    ("deletion-vectors.enabled", Some("false")),
+    ("partial-update.remove-record-on-delete", Some("false")),
+    ("partial-update.remove-record-on-sequence-group", None),
+    ("fields.default-aggregate-function", None),
+    ("sequence.snapshot-ordering", Some("false")),
+    ("data-evolution.enabled", Some("false")),
+    ("chain-table.enabled", Some("false")),
+    ("pk-clustering-override", Some("false")),
+    ("primary-key.nullable", Some("false")),
+    ("query-auth.enabled", Some("false")),
+    ("postpone.merge-on-read", Some("false")),
+    ("data-file.path-directory", None),
+    ("bucket-function.type", Some("default")),
+    ("type", Some("table")),
+    ("branch", Some("main")),
+    ("scan.fallback-branch", None),
+    ("scan.primary-branch", None),
+    ("scan.snapshot-id", None),
+    ("scan.tag-name", None),
+    ("scan.timestamp", None),
+    ("scan.timestamp-millis", None),
+    ("scan.version", None),
+    ("scan.watermark", None),
+    ("incremental-between", None),
+    ("incremental-between-timestamp", None),
+];
+
+/// Options that give a writer duties which ours does not carry out.
+const BIND_WRITERS: &[(&str, Option<&str>)] = &[
+    ("changelog-producer", Some("none")),
+    ("force-lookup", Some("false")),
+    ("full-compaction.delta-commits", None),
+    ("row-tracking.enabled", Some("false")),
+    ("record-level.expire-time", None),
+    ("partition.expiration-time", None),
+    ("tag.automatic-creation", Some("none")),
+    ("metadata.iceberg.storage", Some("disabled")),
+    ("metastore.partitioned-table", Some("false")),
+    ("data-file.external-paths", None),
+    ("commit.callbacks", None),
+    ("changelog.time-retained", None),
+    ("changelog.num-retained.min", None),
+    ("changelog.num-retained.max", None),
+    ("clustering.incremental", Some("false")),
+    ("pk-bitmap.index.columns", None),
+    ("pk-btree.index.columns", None),
+    ("pk-full-text.index.columns", None),
+    ("pk-multivalue.index.columns", None),
+    ("pk-vector.index.columns", None),
+];
+
+/// Options that a table stays correct without, but that a user who sets them counts on.
+const NOT_ACTED_ON: &[(&str, Option<&str>)] =
+    &[("clustering.columns", None), ("file.format", Some("parquet")), ("manifest.format", Some("avro"))];
+
+pub(super) fn lacking(feature: &str) -> Error {
+    Error::unsupported(format!("{feature} is not supported"))
+        .with_help("use Java Paimon for tables with this feature")
+}
+
+fn refuse_any(stored: Stored<'_>, options: &[(&str, Option<&str>)], action: &str) -> Result<()> {
+    for (key, harmless) in options {
+        if let Some(value) = stored
+            .text(key)
+            .filter(|value| !harmless.is_some_and(|harmless| harmless.eq_ignore_ascii_case(value)))
+        {
+            return Err(lacking(&format!("{action}'{key}' = '{value}'")));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn check_readable(stored: Stored<'_>) -> Result<()> {
+    // The merge engine is the better name for what an aggregation table needs.
+    if stored.text("merge-engine").is_some_and(|engine| engine.eq_ignore_ascii_case("aggregation")) {
+        return Err(lacking("'merge-engine' = 'aggregation'"));
+    }
+    refuse_any(stored, CHANGE_ROWS, "")?;
+    let changes_rows = |key: &&String| {
+        matches!(field_option(key), Some((_, "aggregate-function" | "default-value")))
+            || key.ends_with(".map.storage-layout")
+    };
+    stored.0.keys().find(changes_rows).map_or(Ok(()), |key| Err(lacking(&format!("'{key}'"))))
+}
+
+pub(super) fn check_writable(layout: &Layout) -> Result<()> {
+    let schema = &layout.schema;
+    refuse_any(Stored(&schema.options), BIND_WRITERS, "writing with ")?;
+    match layout.options.buckets {
+        BucketMode::Postponed => return Err(lacking("writing with postponed buckets ('bucket' = '-2')")),
+        BucketMode::Dynamic if layout.has_key() => {
+            return Err(lacking("writing with dynamic buckets ('bucket' = '-1')")
+                .with_help("leave 'bucket' out of a new table, or give it a positive count"));
+        }
+        BucketMode::Fixed(_) if layout.bucket_key.is_empty() => {
+            return Err(Error::invalid("a table with 'bucket' and no primary key needs 'bucket-key'")
+                .with_help("set 'bucket-key', or leave 'bucket' out"));
+        }
+        _ => {}
+    }
+    if let Some(column) =
+        schema.partition_keys.iter().find(|column| layout.has_key() && !schema.primary_keys.contains(column))
+    {
+        return Err(lacking("a key that can move between partitions")
+            .with_help(format!("add the partition column {column} to the primary key")));
+    }
+    Ok(())
+}
+
+/// Also refuses what Java Paimon would refuse to create, so that it can alter the table later.
+pub(super) fn check_creatable(layout: &Layout) -> Result<()> {
+    check_writable(layout)?;
+    let (schema, options) = (&layout.schema, &layout.options);
+    let stored = Stored(&schema.options);
+    refuse_any(stored, NOT_ACTED_ON, "creating a table with ")?;
+    if let Some(key) =
+        schema.options.keys().find(|key| key.starts_with("file-index.") && key.ends_with(".columns"))
+    {
+        return Err(lacking(&format!("creating a table with '{key}'")));
+    }
+    stored.choice("file.compression", &["zstd", "snappy", "gzip", "lz4", "none", "uncompressed"])?;
+
+    let refuse = |cause: &str, help: &str| Err(Error::invalid(cause).with_help(help));
+    let partial = matches!(layout.engine, Engine::PartialUpdate(_));
+    for (key, value) in &schema.options {
+        let group = field_option(key).filter(|(_, setting)| *setting == "sequence-group");
+        if !layout.has_key()
+            && (group.is_some()
+                || ["merge-engine", "sequence.field", "rowkind.field"].contains(&key.as_str()))
+        {
+            return refuse(&format!("option '{key}' needs a primary key"), "add PRIMARY KEY (...)");
+        }
+        let Some((order, _)) = group else { continue };
+        if !partial {
+            return refuse(
+                &format!("option '{key}' needs the partial-update merge engine"),
+                "add 'merge-engine' = 'partial-update'",
+            );
+        }
+        if let Some(name) = split_list(order)
+            .chain(split_list(value))
+            .find(|name| schema.primary_keys.iter().any(|key| key == name))
+        {
+            return refuse(
+                &format!("option '{key}' names the key column {name}"),
+                "every stream carries the key; leave it out of the group",
+            );
+        }
+    }
+    if partial && !layout.sequence.is_empty() {
+        return refuse(
+            "with 'sequence.field', a partial-update table's rows would depend on when it is compacted",
+            "order each stream's columns with 'fields.<time column>.sequence-group' = '<columns>' instead",
+        );
+    }
+    if layout.row_kind.is_some_and(|column| !layout.kind(column).is_text()) {
+        return refuse("'rowkind.field' must name a STRING column", "its values are +I, -U, +U and -D");
+    }
+    if layout.has_key() && !layout.bucket_key.iter().all(|column| layout.key.contains(column)) {
+        return refuse(
+            "'bucket-key' must be part of the primary key",
+            "name primary key columns that are not partition columns",
+        );
+    }
+    if options.buckets == BucketMode::Dynamic && !layout.bucket_key.is_empty() {
+        return refuse("'bucket-key' needs 'bucket'", "give 'bucket' a positive count");
+    }
+    if options.min_snapshots > options.max_snapshots {
+        return refuse(
+            "'snapshot.num-retained.min' is above 'snapshot.num-retained.max'",
+            "lower the first or raise the second",
+        );
+    }
+    if let Some(column) = layout
+        .partition
+        .iter()
+        .find(|column| matches!(layout.kind(**column), TypeKind::Binary(_) | TypeKind::VarBinary(_)))
+    {
+        return refuse(
+            &format!("the binary column {} cannot name a partition", layout.name(*column)),
+            "partition by text, a number or a date",
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,226 @@
+//! Reads a data file of any format and schema as chunks in the table's present schema.
+//!
+//! Columns are followed by id to the schema that the file was written with, then found by name.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType as Arrow, Int8Type, Int64Type};
+use object_store::path::Path;
+use tarn_format::{DataFile, Datum, TableSchema, TypeKind};
+
+use super::orc::OrcReader;
+use super::parquet_reader::ParquetReader;
+use super::{KEY_PREFIX, KIND_COLUMN, SEQUENCE_COLUMN};
+use crate::definition::Layout;
+use crate::merge::{Chunk, Sequence, key_range};
+use crate::metadata::BucketId;
+use crate::values::evolve;
+use crate::{Error, ErrorKind, Predicate, Result, RowKind, Table, datum_at};
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct ReadRequest {
+    /// Table positions.
+    pub(crate) columns: Vec<usize>,
+    pub(crate) with_sequence: bool,
+    /// On key columns alone. Rows that fail it are not returned.
+    pub(crate) key_filter: Option<Predicate>,
+    /// Rows that fail it may be skipped, which is only right if nothing is merged with this file.
+    pub(crate) value_filter: Option<Predicate>,
+    pub(crate) chunk_rows: usize,
+}
+
+/// Where a file's column goes in a chunk.
+#[derive(Debug, Clone)]
+pub(super) enum Slot {
+    /// A table position, and the type it was written as.
+    Column(usize, TypeKind),
+    Sequence,
+    Kind,
+}
+
+/// The file's top-level columns that a request needs.
+pub(super) struct Mapping {
+    pub(super) layout: Arc<Layout>,
+    /// By ascending index in the file.
+    pub(super) slots: Vec<(usize, Slot)>,
+    same_sequence: i64,
+}
+
+impl Mapping {
+    pub(super) fn new(
+        layout: &Arc<Layout>,
+        written_with: &TableSchema,
+        file: &DataFile,
+        request: &ReadRequest,
+        names: &[&str],
+    ) -> Result<Self> {
+        let find = |name: &str| names.iter().position(|stored| *stored == name);
+        let require = |name: &str| {
+            find(name).ok_or_else(|| Error::corrupt(&file.name, format!("it has no column {name}")))
+        };
+        let mut columns = request.key_filter.as_ref().map(Predicate::columns).unwrap_or_default();
+        columns.extend(&request.columns);
+        let mut slots = Vec::new();
+        for column in columns {
+            let id = layout.schema.fields[column].id;
+            // A column added later is null in this file.
+            let Some(stored) = written_with.fields.iter().find(|field| field.id == id) else { continue };
+            let as_key =
+                layout.key.contains(&column).then(|| find(&format!("{KEY_PREFIX}{}", stored.name))).flatten();
+            slots.push((
+                as_key.map_or_else(|| require(&stored.name), Ok)?,
+                Slot::Column(column, stored.data_type.kind.clone()),
+            ));
+        }
+        if layout.has_key() && request.with_sequence && file.min_sequence != file.max_sequence {
+            slots.push((require(SEQUENCE_COLUMN)?, Slot::Sequence));
+        }
+        if layout.has_key() && file.delete_row_count != Some(0) {
+            slots.push((require(KIND_COLUMN)?, Slot::Kind));
+        }
+        slots.sort_by_key(|(index, _)| *index);
+        slots.dedup_by_key(|(index, _)| *index);
+        Ok(Self { layout: layout.clone(), slots, same_sequence: file.max_sequence })
+    }
+
+    /// Slots that are left out are all null.
+    pub(super) fn chunk<'a>(
+        &self,
+        rows: usize,
+        arrays: impl Iterator<Item = (&'a Slot, &'a ArrayRef)>,
+    ) -> Result<Chunk> {
+        let mut chunk = Chunk {
+            sequence: Sequence::Same(self.same_sequence),
+            ..Chunk::new(rows, vec![None; self.layout.width()])
+        };
+        for (slot, array) in arrays {
+            if array.len() != rows {
+                return Err(Error::invalid("its columns differ in length"));
+            }
+            match slot {
+                Slot::Column(column, stored) => {
+                    let evolved = evolve(array, stored, self.layout.kind(*column));
+                    chunk.columns[*column] =
+                        Some(evolved.map_err(|error| {
+                            error.within(format!("column {}", self.layout.name(*column)))
+                        })?);
+                }
+                Slot::Sequence => {
+                    chunk.sequence = Sequence::PerRow(
+                        cast(array, &Arrow::Int64)?.as_primitive::<Int64Type>().values().clone(),
+                    )
+                }
+                Slot::Kind => {
+                    let kinds = cast(array, &Arrow::Int8)?
+                        .as_primitive::<Int8Type>()
+                        .values()
+                        .iter()
+                        .map(|kind| RowKind::from_stored(*kind))
+                        .collect::<Option<_>>();
+                    chunk.kinds = Some(kinds.ok_or_else(|| Error::invalid("it holds an unknown row kind"))?);
+                }
+            }
+        }
+        Ok(chunk)
+    }
+}
+
+/// Decodes a file's bytes on the CPU pool. Whatever goes wrong, even a decoder's panic, names the file.
+pub(super) async fn decode_guarded<T: Send + 'static>(
+    table: &Table,
+    path: &Path,
+    decode: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let decoded = table.runtime.compute(|| {
+        catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(|_| Err(Error::invalid("it cannot be decoded")))
+    });
+    decoded.await.map_err(|error| blame(path, error))
+}
+
+pub(super) fn blame(path: &Path, error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::Invalid | ErrorKind::Internal => Error::corrupt(format!("/{path}"), error.message()),
+        ErrorKind::Unsupported => error.within(format!("/{path}")),
+        _ => error,
+    }
+}
+
+pub(crate) struct FileReader {
+    path: Path,
+    format: Format,
+}
+
+enum Format {
+    Parquet(Box<ParquetReader>),
+    Orc(OrcReader),
+}
+
+impl FileReader {
+    pub(crate) async fn open(
+        table: &Table,
+        bucket: &BucketId,
+        file: &DataFile,
+        request: &ReadRequest,
+    ) -> Result<Self> {
+        let path = table.data_path(bucket, file)?;
+        let written_with = table.schema_of(file.schema_id).await?;
+        let format = match path.extension() {
+            Some("parquet") => Format::Parquet(Box::new(
+                ParquetReader::open(table, path.clone(), file, &written_with, request).await?,
+            )),
+            Some("orc") => {
+                Format::Orc(OrcReader::open(table, path.clone(), file, written_with, request).await?)
+            }
+            other => {
+                return Err(Error::unsupported(format!(
+                    "cannot read /{path}: data files in the format '{}' are not supported",
+                    other.unwrap_or_default()
+                )));
+            }
+        };
+        Ok(Self { path, format })
+    }
+
+    pub(crate) fn name(&self) -> String {
+        format!("/{}", self.path)
+    }
+
+    pub(crate) async fn next(&mut self) -> Result<Option<Chunk>> {
+        match &mut self.format {
+            Format::Parquet(reader) => reader.next().await.map_err(|error| blame(&self.path, error)),
+            Format::Orc(reader) => reader.next().await,
+        }
+    }
+}
+
+/// For each of `rows`, the key at the nearest place where reading can start cheaply.
+pub(crate) async fn row_group_keys(
+    table: &Table,
+    bucket: &BucketId,
+    file: &DataFile,
+    rows: &[u64],
+) -> Result<Vec<Vec<Datum>>> {
+    let layout = &table.layout;
+    let request = ReadRequest { columns: layout.key.clone(), chunk_rows: 1, ..ReadRequest::default() };
+    let mut reader = FileReader::open(table, bucket, file, &request).await?;
+    let Format::Parquet(parquet) = &mut reader.format else {
+        return Ok(vec![key_range(layout, file)?.0.into_iter().flatten().collect()]);
+    };
+    let mut keys = Vec::new();
+    for row in rows {
+        parquet.seek_row_group(*row);
+        if let Some(chunk) = parquet.next().await.map_err(|error| blame(&reader.path, error))? {
+            keys.push(
+                layout
+                    .key
+                    .iter()
+                    .filter_map(|column| datum_at(chunk.columns[*column].as_ref()?, 0))
+                    .collect(),
+            );
+        }
+    }
+    Ok(keys)
+}

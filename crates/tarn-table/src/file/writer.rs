@@ -1,0 +1,146 @@
+//! Writes a bucket's rows as data files of the target size.
+
+use std::sync::{Arc, Mutex};
+
+use object_store::path::Path;
+use tarn_format::{DataFile, FileSource};
+
+use super::encoder::FileEncoder;
+use crate::merge::Chunk;
+use crate::metadata::BucketId;
+use crate::{Result, Table};
+
+/// Small enough to skip by, large enough to compress well.
+const MAX_ROW_GROUP_ROWS: usize = 1 << 17;
+
+/// The files written for a commit that has not happened yet.
+#[derive(Clone)]
+pub(crate) struct Staging {
+    pub(crate) table: Table,
+    prefix: Arc<str>,
+    paths: Arc<Mutex<Vec<Path>>>,
+}
+
+impl Staging {
+    pub(crate) fn new(table: &Table) -> Self {
+        Self { table: table.clone(), prefix: table.runtime.new_id().into(), paths: Arc::default() }
+    }
+
+    fn paths(&self) -> std::sync::MutexGuard<'_, Vec<Path>> {
+        self.paths.lock().expect("nothing panics under this lock")
+    }
+
+    async fn write(&self, bucket: &BucketId, bytes: Vec<u8>) -> Result<String> {
+        let (name, path) = {
+            let mut paths = self.paths();
+            let name = format!("data-{}-{}.parquet", self.prefix, paths.len());
+            let path = self.table.bucket_path(bucket, &name)?;
+            paths.push(path.clone());
+            (name, path)
+        };
+        self.table.storage.write(&path, bytes).await.map(|()| name)
+    }
+
+    /// Deletes every staged file that `keep`, given its name, does not want.
+    pub(crate) async fn discard_except(&self, keep: impl Fn(&str) -> bool) {
+        let unwanted =
+            self.paths().iter().filter(|path| !path.filename().is_some_and(&keep)).cloned().collect();
+        self.table.storage.discard(unwanted).await;
+    }
+
+    pub(crate) async fn discard(&self) {
+        self.discard_except(|_| false).await;
+    }
+}
+
+pub(crate) struct DataWriter {
+    staging: Staging,
+    bucket: BucketId,
+    level: i32,
+    source: FileSource,
+    row_group: Vec<Chunk>,
+    row_group_rows: usize,
+    row_group_bytes: usize,
+    encoder: Option<FileEncoder>,
+    files: Vec<DataFile>,
+}
+
+impl DataWriter {
+    pub(crate) fn new(staging: &Staging, bucket: &BucketId, level: i32, source: FileSource) -> Self {
+        let (staging, bucket) = (staging.clone(), bucket.clone());
+        Self {
+            staging,
+            bucket,
+            level,
+            source,
+            row_group: Vec::new(),
+            row_group_rows: 0,
+            row_group_bytes: 0,
+            encoder: None,
+            files: Vec::new(),
+        }
+    }
+
+    /// The size at which a file is closed.
+    pub(crate) fn target_bytes(table: &Table) -> usize {
+        table.layout.options.target_file_bytes.min(table.runtime.memory.file_bytes())
+    }
+
+    /// How many rows of this size fill a row group.
+    pub(crate) fn rows_per_group(table: &Table, row_bytes: usize) -> usize {
+        // A file is closed only between row groups, so they must be well below its size.
+        let bytes = table.runtime.memory.row_group_bytes().min(Self::target_bytes(table));
+        (bytes / row_bytes.max(1)).clamp(1, MAX_ROW_GROUP_ROWS)
+    }
+
+    /// In a primary-key table, chunks must come in key order.
+    pub(crate) async fn write(&mut self, chunk: Chunk) -> Result<()> {
+        if chunk.rows == 0 {
+            return Ok(());
+        }
+        self.row_group_rows += chunk.rows;
+        self.row_group_bytes += chunk.bytes();
+        self.row_group.push(chunk);
+        // Nearly full is full, so that chunks cut to size are not paired.
+        let full = Self::rows_per_group(&self.staging.table, self.row_group_bytes / self.row_group_rows);
+        if self.row_group_rows >= full - full / 4 { self.encode(false).await } else { Ok(()) }
+    }
+
+    pub(crate) async fn finish(mut self) -> Result<Vec<DataFile>> {
+        if self.encoder.is_some() || !self.row_group.is_empty() {
+            self.encode(true).await?;
+        }
+        Ok(self.files)
+    }
+
+    async fn encode(&mut self, last: bool) -> Result<()> {
+        let table = &self.staging.table;
+        let (layout, target) = (table.layout.clone(), Self::target_bytes(table));
+        let (chunks, encoder) = (std::mem::take(&mut self.row_group), self.encoder.take());
+        (self.row_group_rows, self.row_group_bytes) = (0, 0);
+        let step = table.runtime.compute(move || {
+            let mut encoder = encoder.map_or_else(|| FileEncoder::new(layout, &chunks), Ok)?;
+            if !chunks.is_empty() {
+                encoder.write_row_group(&chunks)?;
+            }
+            Ok(if last || encoder.size() >= target {
+                (None, Some(encoder.finish()?))
+            } else {
+                (Some(encoder), None)
+            })
+        });
+        let finished;
+        (self.encoder, finished) = step.await?;
+        if let Some((bytes, file)) = finished {
+            let name = self.staging.write(&self.bucket, bytes).await?;
+            self.files.push(DataFile {
+                name,
+                level: self.level,
+                source: Some(self.source),
+                creation_millis: Some(table.runtime.now_millis()),
+                ..file
+            });
+        }
+        Ok(())
+    }
+}

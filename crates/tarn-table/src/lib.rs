@@ -1,0 +1,61 @@
+//! One Apache Paimon table on an object store, in Arrow.
+//!
+//! This crate knows nothing of SQL, of other tables or of where rows come from. Rows enter through a
+//! [`TableWriter`] and leave through a [`Scan`]; flushing, reading and compacting share one columnar
+//! merge. The clock, ids, memory limit and CPU pool all come from a [`Runtime`].
+//!
+//! ```
+//! use std::sync::Arc;
+//! use arrow::array::{ArrayRef, Int32Array, RecordBatch, StringArray};
+//! use futures::TryStreamExt;
+//! use tarn_table::{Field, Runtime, Storage, Table, TableDefinition, TypeKind};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let mut definition = TableDefinition::new(vec![
+//!     Field::new(0, "id", TypeKind::Int.not_null()),
+//!     Field::new(1, "status", TypeKind::STRING.nullable()),
+//! ]);
+//! definition.primary_key = vec!["id".into()];
+//! let runtime = Runtime::builder().build()?;
+//! let table = Table::create("shop.orders", Storage::local(folder.path())?, runtime, definition).await?;
+//!
+//! let rows = RecordBatch::try_from_iter([
+//!     ("id", Arc::new(Int32Array::from(vec![1, 1])) as ArrayRef),
+//!     ("status", Arc::new(StringArray::from(vec!["open", "paid"]))),
+//! ])?;
+//! let mut writer = table.writer()?;
+//! writer.write(rows).await?;
+//! writer.commit().await?;
+//!
+//! let batches: Vec<RecordBatch> = table.scan().stream().await?.try_collect().await?;
+//! assert_eq!(batches[0].num_rows(), 1);
+//! # Ok(()) }
+//! ```
+
+mod commit;
+mod compact;
+mod definition;
+mod error;
+mod expire;
+mod file;
+mod merge;
+mod metadata;
+mod runtime;
+mod scan;
+mod storage;
+mod table;
+mod values;
+mod write;
+
+pub use compact::Compacted;
+pub use definition::TableDefinition;
+pub use error::{Error, ErrorKind, Result, closest};
+pub use metadata::FileSummary;
+pub use runtime::{Runtime, RuntimeBuilder, parse_size};
+pub use scan::{Comparison, Predicate, Scan, ScanPlan, Split};
+pub use storage::{CommitLock, Committer, Storage};
+pub use table::Table;
+pub use tarn_format::{CommitKind, DataType, Datum, Field, Snapshot, SnapshotId, TableSchema, TypeKind};
+pub use values::{RowKind, arrow_field, arrow_type, conform, datum_at, paimon_type, same_name};
+pub use write::{Committed, TableWriter};

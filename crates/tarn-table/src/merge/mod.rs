@@ -1,0 +1,23 @@
+//! The columnar merge that flushes, scans and compactions share.
+//!
+//! It decides on a few columns and moves the rest in bulk. [`sort`] groups rows by key, looking at
+//! keys alone. [`fold`] says, for each group of columns, which row of a key supplies it. A [`Window`]
+//! holds those decisions, and gathers only the columns and keys that are then asked for.
+
+mod chunk;
+mod fold;
+mod section;
+mod sort;
+mod source;
+mod stream;
+mod window;
+
+pub(crate) use chunk::{Chunk, Sequence};
+pub(crate) use fold::{Folded, Ties};
+pub(crate) use section::{Section, key_range, newest_first};
+pub(crate) use source::{Comparators, Source};
+pub(crate) use stream::merge_section;
+pub(crate) use window::{Window, gather_column};
+
+/// A row of a merge's input: its source, then its row in that source.
+pub(crate) type Pick = (usize, usize);

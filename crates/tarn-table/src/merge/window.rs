@@ -1,0 +1,87 @@
+//! A stretch of merged rows, whose columns are gathered on request.
+
+use arrow::array::{Array, ArrayRef, new_null_array};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::interleave;
+use rayon::prelude::*;
+
+use super::{Chunk, Folded, Pick};
+use crate::Result;
+
+/// Fewer values than this are not worth handing to another thread.
+const MIN_PARALLEL_VALUES: usize = 1 << 15;
+
+pub(crate) enum Window {
+    /// Rows that overlapped nothing, and pass as they are.
+    Whole(Chunk),
+    Folded(Folded),
+}
+
+impl Window {
+    pub(crate) fn keep(self, wanted: &BooleanBuffer) -> Result<Self> {
+        Ok(match self {
+            Self::Whole(chunk) => Self::Whole(chunk.keep(wanted)?),
+            Self::Folded(folded) => Self::Folded(folded.keep(wanted)),
+        })
+    }
+
+    pub(crate) fn without_retractions(self) -> Result<Self> {
+        let kinds = match &self {
+            Self::Whole(chunk) => chunk.kinds.clone(),
+            Self::Folded(folded) => folded.kinds(),
+        };
+        match kinds {
+            Some(kinds) => self.keep(&BooleanBuffer::collect_bool(kinds.len(), |row| !kinds[row].retracts())),
+            None => Ok(self),
+        }
+    }
+
+    /// At least these columns, without row kinds or sequence numbers.
+    pub(crate) fn gather(&self, wanted: &[usize]) -> Result<Chunk> {
+        let folded = match self {
+            Self::Whole(chunk) => return Ok(Chunk::new(chunk.rows, chunk.columns.clone())),
+            Self::Folded(folded) => folded,
+        };
+        let columns_per_task = MIN_PARALLEL_VALUES / folded.len().max(1) + 1;
+        let arrays: Vec<_> = wanted
+            .par_iter()
+            .with_min_len(columns_per_task)
+            .map(|column| folded.column(*column))
+            .collect::<Result<_>>()?;
+        let mut columns = vec![None; folded.width()];
+        for (column, array) in wanted.iter().zip(arrays) {
+            columns[*column] = array;
+        }
+        Ok(Chunk::new(folded.len(), columns))
+    }
+
+    /// Everything that a data file stores.
+    pub(crate) fn into_chunk(self) -> Result<Chunk> {
+        match &self {
+            Self::Whole(chunk) => Ok(chunk.clone()),
+            Self::Folded(folded) => {
+                let values = self.gather(&Vec::from_iter(0..folded.width()))?;
+                Ok(Chunk { sequence: folded.sequence(), kinds: folded.kinds(), ..values })
+            }
+        }
+    }
+}
+
+/// Takes a value from `arrays` for each pick. A source that is `None`, or one past the last, gives a null.
+pub(crate) fn gather_column(arrays: &[Option<&dyn Array>], picks: &[Pick]) -> Result<Option<ArrayRef>> {
+    let Some(example) = arrays.iter().flatten().next() else { return Ok(None) };
+    let is_null = |(source, _): &Pick| arrays.get(*source).is_none_or(Option::is_none);
+    if !picks.iter().any(is_null) {
+        // Stand-ins without nulls let Arrow skip building a validity mask.
+        let sources: Vec<&dyn Array> = arrays.iter().map(|array| array.unwrap_or(*example)).collect();
+        return Ok(Some(interleave(&sources, picks)?));
+    }
+    if picks.iter().all(is_null) {
+        return Ok(None);
+    }
+    let null = new_null_array(example.data_type(), 1);
+    let sources: Vec<&dyn Array> = arrays.iter().chain([&None]).map(|array| array.unwrap_or(&null)).collect();
+    let picks: Vec<Pick> =
+        picks.iter().map(|pick| if is_null(pick) { (arrays.len(), 0) } else { *pick }).collect();
+    Ok(Some(interleave(&sources, &picks)?))
+}

@@ -1,0 +1,114 @@
+//! What tables share within a process: the clock, ids, the CPU pool, the memory limit and caches.
+
+mod cache;
+mod memory;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+pub(crate) use cache::FileCache;
+pub use memory::parse_size;
+pub(crate) use memory::{MemoryBudget, Reservation};
+
+use crate::{Error, ErrorKind, Result};
+
+type Supplier<T> = Box<dyn Fn() -> T + Send + Sync>;
+
+pub struct Runtime {
+    clock: Supplier<i64>,
+    ids: Supplier<String>,
+    cpu: rayon::ThreadPool,
+    pub(crate) memory: Arc<MemoryBudget>,
+    pub(crate) cache: FileCache,
+}
+
+#[derive(Default)]
+pub struct RuntimeBuilder {
+    clock: Option<Supplier<i64>>,
+    ids: Option<Supplier<String>>,
+    memory_limit: Option<usize>,
+    threads: usize,
+}
+
+impl RuntimeBuilder {
+    /// Milliseconds since 1970. The default is the system's clock.
+    pub fn clock(mut self, now_millis: impl Fn() -> i64 + Send + Sync + 'static) -> Self {
+        self.clock = Some(Box::new(now_millis));
+        self
+    }
+
+    /// Ids for file names, unique among all writers of a table. The default is random UUIDs.
+    pub fn ids(mut self, next_id: impl Fn() -> String + Send + Sync + 'static) -> Self {
+        self.ids = Some(Box::new(next_id));
+        self
+    }
+
+    /// The default is half the memory of the machine or container.
+    pub fn memory_limit(mut self, bytes: usize) -> Self {
+        self.memory_limit = Some(bytes);
+        self
+    }
+
+    /// The size of the CPU pool. The default is one thread a core.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = threads;
+        self
+    }
+
+    pub fn build(self) -> Result<Arc<Runtime>> {
+        let cpu = rayon::ThreadPoolBuilder::new()
+            .num_threads(self.threads)
+            .thread_name(|index| format!("tarn-cpu-{index}"))
+            .build()
+            .map_err(|cause| Error::new(ErrorKind::Internal, format!("cannot start threads: {cause}")))?;
+        let memory = MemoryBudget::new(self.memory_limit);
+        let system_clock =
+            || SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64);
+        Ok(Arc::new(Runtime {
+            clock: self.clock.unwrap_or_else(|| Box::new(system_clock)),
+            ids: self.ids.unwrap_or_else(|| Box::new(|| uuid::Uuid::new_v4().to_string())),
+            cpu,
+            cache: FileCache::new(memory.cache_bytes()),
+            memory: Arc::new(memory),
+        }))
+    }
+}
+
+impl Runtime {
+    pub fn builder() -> RuntimeBuilder {
+        RuntimeBuilder::default()
+    }
+
+    pub fn memory_limit(&self) -> usize {
+        self.memory.limit
+    }
+
+    pub fn threads(&self) -> usize {
+        self.cpu.current_num_threads()
+    }
+
+    pub(crate) fn now_millis(&self) -> i64 {
+        (self.clock)()
+    }
+
+    pub fn new_id(&self) -> String {
+        (self.ids)()
+    }
+
+    /// Runs `work` on the CPU pool, where it may use rayon's parallel iterators.
+    pub(crate) async fn compute<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (sender, receiver) = tokio::sync::oneshot::channel();
+        self.cpu.spawn(move || {
+            // The receiver is gone if the caller was cancelled.
+            let _ = sender.send(catch_unwind(AssertUnwindSafe(work)));
+        });
+        match receiver.await {
+            Ok(Ok(result)) => result,
+            _ => Err(Error::new(ErrorKind::Internal, "a task panicked")),
+        }
+    }
+}

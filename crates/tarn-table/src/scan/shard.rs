@@ -1,0 +1,68 @@
+//! Cutting a large split into key ranges, so that one bucket can use every core.
+
+use tarn_format::Datum;
+
+use super::Comparison::{Greater, GreaterOrEqual, Less};
+use super::{Predicate, Scan, Split};
+use crate::Result;
+use crate::file::row_group_keys;
+
+/// Below this, opening the files again costs more than a second core saves.
+const MIN_SHARD_ROWS: u64 = 100_000;
+
+impl Scan {
+    pub(super) async fn shard(&self, splits: Vec<Split>, parallelism: usize) -> Result<Vec<Split>> {
+        let key = &self.table.layout.key;
+        let narrowed_by_key = self
+            .filter
+            .as_ref()
+            .is_some_and(|filter| key.iter().all(|column| filter.values_of(*column).is_some()));
+        if key.is_empty() || narrowed_by_key {
+            return Ok(splits);
+        }
+        let share =
+            (splits.iter().map(Split::rows).sum::<u64>() / parallelism.max(1) as u64).max(MIN_SHARD_ROWS);
+        let mut shards = Vec::new();
+        for split in splits {
+            let cuts = self.cuts(&split, ((split.rows + share / 2) / share) as usize).await?;
+            for shard in 0..=cuts.len() {
+                let from = shard
+                    .checked_sub(1)
+                    .map(|cut| Predicate::tuple(key, &cuts[cut], Greater, GreaterOrEqual));
+                let until = cuts.get(shard).map(|cut| Predicate::tuple(key, cut, Less, Less));
+                let rows = split.rows / (cuts.len() as u64 + 1);
+                shards.push(Split {
+                    key_range: Predicate::all(from.into_iter().chain(until)),
+                    rows,
+                    ..split.clone()
+                });
+            }
+        }
+        Ok(shards)
+    }
+
+    /// Ascending keys that cut the split's largest run into at most `pieces` of about equal size.
+    async fn cuts(&self, split: &Split, pieces: usize) -> Result<Vec<Vec<Datum>>> {
+        let layout = &self.table.layout;
+        let largest =
+            split.section.runs.iter().max_by_key(|run| run.iter().map(|file| file.row_count).sum::<u64>());
+        let Some(run) = largest.filter(|_| pieces > 1) else { return Ok(Vec::new()) };
+        let mut cuts: Vec<Vec<Datum>> = Vec::new();
+        let total: u64 = run.iter().map(|file| file.row_count).sum();
+        let mut targets = (1..pieces as u64).map(|piece| total * piece / pieces as u64).peekable();
+        let mut first_row = 0;
+        for file in run {
+            let end = first_row + file.row_count;
+            let rows: Vec<u64> = std::iter::from_fn(|| targets.next_if(|target| *target < end))
+                .map(|target| target - first_row)
+                .collect();
+            if !rows.is_empty() {
+                cuts.extend(row_group_keys(&self.table, &split.bucket, file, &rows).await?);
+            }
+            first_row = end;
+        }
+        cuts.retain(|cut| cut.len() == layout.key.len());
+        cuts.dedup();
+        Ok(cuts)
+    }
+}

@@ -1,0 +1,118 @@
+//! The local disk as an object store whose writes survive a power cut.
+//!
+//! `LocalFileSystem` does not sync. Here a file is written under a hidden name, synced, and moved
+//! into place; then its folder is synced.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::ops::Range;
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{
+    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMode,
+    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+};
+
+/// An absolute path without `..` or links, whether or not its last parts exist yet.
+pub(super) fn resolve(path: &std::path::Path) -> io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    match (path.canonicalize(), path.parent(), path.file_name()) {
+        (Err(cause), Some(parent), Some(name)) if cause.kind() == io::ErrorKind::NotFound => {
+            Ok(resolve(parent)?.join(name))
+        }
+        (resolved, ..) => resolved,
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct SyncedFileSystem(LocalFileSystem);
+
+impl fmt::Display for SyncedFileSystem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("SyncedFileSystem")
+    }
+}
+
+fn create_folder(folder: &std::path::Path) -> io::Result<()> {
+    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
+    create_folder(parent)?;
+    match fs::create_dir(folder) {
+        Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => Err(cause),
+        _ => File::open(parent)?.sync_all(),
+    }
+}
+
+fn write_synced(target: &std::path::Path, payload: &PutPayload, replace: bool) -> io::Result<()> {
+    let folder = target.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    create_folder(folder)?;
+    // Java Paimon fails on a temporary file whose name starts like a snapshot's.
+    let hidden = folder.join(format!(".{}.tmp", uuid::Uuid::new_v4()));
+    let placed = File::create_new(&hidden).and_then(|mut file| {
+        payload.iter().try_for_each(|part| file.write_all(part))?;
+        file.sync_all()?;
+        // Unlike a rename, a link fails if the name is taken.
+        if replace { fs::rename(&hidden, target) } else { fs::hard_link(&hidden, target) }
+    });
+    if placed.is_err() || !replace {
+        let _ = fs::remove_file(&hidden);
+    }
+    placed?;
+    File::open(folder)?.sync_all()
+}
+
+fn not_synced(operation: &str) -> Error {
+    Error::NotSupported { source: format!("{operation} would not be synced").into() }
+}
+
+#[async_trait]
+impl ObjectStore for SyncedFileSystem {
+    async fn put_opts(&self, location: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+        let replace = match options.mode {
+            PutMode::Overwrite => true,
+            PutMode::Create => false,
+            PutMode::Update(_) => return Err(not_synced("a conditional update")),
+        };
+        let target = self.0.path_to_filesystem(location)?;
+        match tokio::task::spawn_blocking(move || write_synced(&target, &payload, replace)).await? {
+            Ok(()) => Ok(PutResult { e_tag: None, version: None }),
+            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {
+                Err(Error::AlreadyExists { path: location.to_string(), source: cause.into() })
+            }
+            Err(cause) => Err(Error::Generic { store: "local disk", source: cause.into() }),
+        }
+    }
+
+    async fn put_multipart_opts(&self, _: &Path, _: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
+        Err(not_synced("a multipart upload"))
+    }
+
+    async fn copy_opts(&self, _: &Path, _: &Path, _: CopyOptions) -> Result<()> {
+        Err(not_synced("a copy"))
+    }
+
+    async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
+        self.0.get_opts(location, options).await
+    }
+
+    async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        self.0.get_ranges(location, ranges).await
+    }
+
+    fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+        self.0.delete_stream(locations)
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.0.list(prefix)
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.0.list_with_delimiter(prefix).await
+    }
+}

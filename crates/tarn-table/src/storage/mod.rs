@@ -1,0 +1,151 @@
+//! A table's folder on an object store. Every failure names its file.
+
+mod committer;
+mod local;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+
+pub use committer::{CommitLock, Committer};
+
+use crate::{Error, ErrorKind, Result};
+
+/// Where one table lies, and how its snapshots are published.
+#[derive(Clone)]
+pub struct Storage {
+    store: Arc<dyn ObjectStore>,
+    root: Path,
+    pub(crate) committer: Arc<dyn Committer>,
+}
+
+impl Storage {
+    /// A folder on a local disk. Writes are synced, and commits take turns across processes.
+    pub fn local(folder: impl AsRef<std::path::Path>) -> Result<Self> {
+        let folder = folder.as_ref();
+        let folder =
+            local::resolve(folder).map_err(|cause| Error::io(format!("open {}", folder.display()), cause))?;
+        let root = Path::from_absolute_path(&folder)
+            .map_err(|cause| Error::invalid(format!("{} cannot hold a table: {cause}", folder.display())))?;
+        let committer = Arc::new(committer::FileLock(folder.join("_tarn")));
+        Ok(Self { store: Arc::new(local::SyncedFileSystem::default()), root, committer })
+    }
+
+    /// A folder of any store whose `PutMode::Create` is atomic. Commits through clones of this value
+    /// take turns; others race and retry.
+    pub fn new(store: Arc<dyn ObjectStore>, root: Path) -> Self {
+        Self { store, root, committer: Arc::new(committer::ProcessLock::default()) }
+    }
+
+    pub fn with_committer(self, committer: Arc<dyn Committer>) -> Self {
+        Self { committer, ..self }
+    }
+
+    /// Keeps Tarn's writers from committing until the lock is dropped.
+    pub async fn lock(&self) -> Result<CommitLock> {
+        self.committer.lock().await
+    }
+
+    /// `relative` is used as it stands: partition folders are already escaped, Paimon's way.
+    pub(crate) fn path(&self, relative: &str) -> Result<Path> {
+        Path::parse(format!("{}/{relative}", self.root))
+            .map_err(|cause| Error::corrupt(format!("the table in /{}", self.root), cause))
+    }
+
+    pub(crate) async fn read(&self, path: &Path) -> Result<Bytes> {
+        let read = async { self.store.get(path).await?.bytes().await };
+        read.await.map_err(|cause| failure("read", path, cause))
+    }
+
+    pub(crate) async fn read_if_present(&self, path: &Path) -> Result<Option<Bytes>> {
+        absent_as_none(self.read(path).await)
+    }
+
+    pub(crate) async fn read_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let parts =
+            self.store.get_ranges(path, ranges).await.map_err(|cause| failure("read", path, cause))?;
+        if parts.iter().zip(ranges).any(|(part, range)| part.len() as u64 != range.end - range.start) {
+            return Err(Error::corrupt(format!("/{path}"), "it is shorter than its manifest says"));
+        }
+        Ok(parts)
+    }
+
+    pub(crate) async fn exists(&self, path: &Path) -> Result<bool> {
+        let found = self.store.head(path).await.map_err(|cause| failure("find", path, cause));
+        Ok(absent_as_none(found)?.is_some())
+    }
+
+    pub(crate) async fn write(&self, path: &Path, bytes: impl Into<Bytes>) -> Result<()> {
+        let written = self.store.put(path, bytes.into().into()).await;
+        written.map(drop).map_err(|cause| failure("write", path, cause))
+    }
+
+    /// Creates a whole file at once, or returns false if it exists.
+    pub(crate) async fn create(&self, path: &Path, bytes: Bytes) -> Result<bool> {
+        match self.store.put_opts(path, bytes.into(), PutMode::Create.into()).await {
+            Ok(_) => Ok(true),
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+            Err(cause) => Err(failure("create", path, cause)),
+        }
+    }
+
+    pub(crate) async fn delete(&self, path: &Path) -> Result<()> {
+        absent_as_none(self.store.delete(path).await.map_err(|cause| failure("delete", path, cause)))
+            .map(drop)
+    }
+
+    /// Deletes files that nothing refers to. One that stays behind only wastes space.
+    pub(crate) async fn discard(&self, paths: Vec<Path>) {
+        stream::iter(paths)
+            .for_each_concurrent(16, |path| async move { drop(self.delete(&path).await) })
+            .await;
+    }
+
+    /// The names of the files, then of the folders, directly inside `folder`.
+    pub(crate) async fn list(&self, folder: &str) -> Result<(Vec<String>, Vec<String>)> {
+        let path = self.path(folder)?;
+        let listed = self
+            .store
+            .list_with_delimiter(Some(&path))
+            .await
+            .map_err(|cause| failure("list", &path, cause))?;
+        let name = |path: &Path| path.filename().map(str::to_owned);
+        Ok((
+            listed.objects.iter().filter_map(|object| name(&object.location)).collect(),
+            listed.common_prefixes.iter().filter_map(name).collect(),
+        ))
+    }
+
+    /// The sorted numbers of the files named `{folder}/{prefix}N`.
+    pub(crate) async fn list_numbered(&self, folder: &str, prefix: &str) -> Result<Vec<i64>> {
+        let (names, _) = self.list(folder).await?;
+        let mut numbers: Vec<i64> =
+            names.iter().filter_map(|name| name.strip_prefix(prefix)?.parse().ok()).collect();
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+}
+
+pub(crate) fn absent_as_none<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn failure(action: &str, path: &Path, cause: object_store::Error) -> Error {
+    let error = match &cause {
+        object_store::Error::NotFound { .. } => {
+            Error::new(ErrorKind::NotFound, format!("cannot {action} /{path}: it does not exist"))
+        }
+        object_store::Error::Generic { source, .. } => {
+            Error::new(ErrorKind::Storage, format!("cannot {action} /{path}: {source}"))
+        }
+        other => Error::new(ErrorKind::Storage, format!("cannot {action} /{path}: {other}")),
+    };
+    error.with_source(cause)
+}

@@ -1,0 +1,136 @@
+//! The handle on one table.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use arrow::datatypes::SchemaRef;
+use object_store::path::Path;
+use tarn_format::{SchemaId, TableSchema};
+
+use crate::definition::Layout;
+use crate::{Error, ErrorKind, Result, Runtime, Storage, TableDefinition};
+
+/// A table, with the schema it had when opened. Clones are cheap. Each scan and commit finds the
+/// newest snapshot for itself.
+#[derive(Clone)]
+pub struct Table {
+    name: Arc<str>,
+    pub(crate) storage: Storage,
+    pub(crate) runtime: Arc<Runtime>,
+    pub(crate) layout: Arc<Layout>,
+    other_schemas: Arc<Mutex<HashMap<SchemaId, Arc<TableSchema>>>>,
+}
+
+impl Table {
+    /// `name` is what messages call the table.
+    pub async fn create(
+        name: &str,
+        storage: Storage,
+        runtime: Arc<Runtime>,
+        definition: TableDefinition,
+    ) -> Result<Self> {
+        let layout = definition
+            .into_layout(runtime.now_millis())
+            .map_err(|error| error.within(format!("cannot create {name}")))?;
+        if !storage.create(&schema_path(&storage, layout.schema.id)?, layout.schema.encode().into()).await? {
+            return Err(Error::new(ErrorKind::AlreadyExists, format!("table {name} already exists")));
+        }
+        Ok(Self::new(name, storage, runtime, layout))
+    }
+
+    pub async fn open(name: &str, storage: Storage, runtime: Arc<Runtime>) -> Result<Self> {
+        let layout = Layout::new(Self::read_schema(name, &storage).await?)
+            .map_err(|error| error.within(format!("cannot read {name}")))?;
+        Ok(Self::new(name, storage, runtime, layout))
+    }
+
+    /// The newest schema, even of a table whose features [`Table::open`] refuses.
+    pub async fn read_schema(name: &str, storage: &Storage) -> Result<TableSchema> {
+        match storage.list_numbered("schema", "schema-").await?.last() {
+            Some(id) => load_schema(storage, SchemaId(*id)).await,
+            None => Err(Error::new(ErrorKind::NotFound, format!("table {name} does not exist"))),
+        }
+    }
+
+    fn new(name: &str, storage: Storage, runtime: Arc<Runtime>, layout: Layout) -> Self {
+        let schemas = HashMap::from([(layout.schema.id, Arc::new(layout.schema.clone()))]);
+        Self {
+            name: name.into(),
+            storage,
+            runtime,
+            layout: Arc::new(layout),
+            other_schemas: Arc::new(Mutex::new(schemas)),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn schema(&self) -> &TableSchema {
+        &self.layout.schema
+    }
+
+    pub fn arrow_schema(&self) -> SchemaRef {
+        self.layout.arrow.clone()
+    }
+
+    /// The position of the column called `name`, in any case.
+    pub fn column(&self, name: &str) -> Result<usize> {
+        self.layout.column(name).map_err(|error| error.within(format!("table {}", self.name)))
+    }
+
+    /// The positions of the columns that order a key's rows: `sequence.field` and each group's times.
+    pub fn event_time_columns(&self) -> Vec<usize> {
+        self.layout.time_columns().collect()
+    }
+
+    /// The schema that some file was written with.
+    pub(crate) async fn schema_of(&self, id: SchemaId) -> Result<Arc<TableSchema>> {
+        let known = || self.other_schemas.lock().expect("nothing panics under this lock");
+        if let Some(schema) = known().get(&id) {
+            return Ok(schema.clone());
+        }
+        let schema = Arc::new(load_schema(&self.storage, id).await?);
+        known().insert(id, schema.clone());
+        Ok(schema)
+    }
+
+    /// Fails if the table was dropped since it was opened, even if another now has its name.
+    pub(crate) async fn check_not_dropped(&self) -> Result<()> {
+        match crate::storage::absent_as_none(load_schema(&self.storage, self.schema().id).await)? {
+            Some(stored) if stored == *self.schema() => Ok(()),
+            _ => Err(Error::new(
+                ErrorKind::Conflict,
+                format!("table {} was dropped during the write", self.name),
+            )),
+        }
+    }
+
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        self.layout.check_writable().map_err(|error| error.within(format!("cannot write {}", self.name)))
+    }
+}
+
+impl fmt::Debug for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Table").field(&self.name).finish()
+    }
+}
+
+fn schema_path(storage: &Storage, id: SchemaId) -> Result<Path> {
+    storage.path(&format!("schema/schema-{id}"))
+}
+
+async fn load_schema(storage: &Storage, id: SchemaId) -> Result<TableSchema> {
+    let path = schema_path(storage, id)?;
+    TableSchema::decode(&storage.read(&path).await?).map_err(|cause| {
+        let kind = if cause.to_string().contains("not supported") {
+            ErrorKind::Unsupported
+        } else {
+            ErrorKind::Corrupt
+        };
+        Error::new(kind, format!("cannot read /{path}: {cause}"))
+    })
+}

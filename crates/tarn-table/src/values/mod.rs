@@ -1,0 +1,18 @@
+//! Paimon's types and values as Arrow holds them.
+
+mod conform;
+mod datum;
+mod row_kind;
+mod types;
+
+pub use conform::conform;
+pub(crate) use conform::evolve;
+pub use datum::datum_at;
+pub(crate) use datum::{RowEncoder, nanos_per_unit, repeat_datum, zero_value};
+pub use row_kind::RowKind;
+pub use types::{arrow_field, arrow_type, paimon_type};
+
+/// Whether two names are the same without regard to case.
+pub fn same_name(a: &str, b: &str) -> bool {
+    a.eq_ignore_ascii_case(b) || !a.is_ascii() && a.to_lowercase() == b.to_lowercase()
+}

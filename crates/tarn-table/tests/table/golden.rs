@@ -1,0 +1,98 @@
+//! Tables that Java Paimon wrote.
+
+use std::path::Path;
+
+use serde_json::Value;
+use tarn_table::{Comparison, ErrorKind, Predicate, Storage, Table, datum_at};
+use tarn_testkit::{assert_same_rows, json_lines, json_rows, shared};
+
+use crate::support::{rows, runtime, try_read};
+
+const REFUSED: [(&str, &str); 4] = [
+    ("pk_aggregation", "'merge-engine' = 'aggregation'"),
+    ("pk_aggregation_lookup", "'merge-engine' = 'aggregation'"),
+    ("pk_deletion_vectors", "'deletion-vectors.enabled' = 'true'"),
+    ("pk_first_row", "'merge-engine' = 'first-row'"),
+];
+
+pub(crate) async fn open(golden: &Path, name: &str) -> tarn_table::Result<Table> {
+    Table::open(name, Storage::local(golden.join("warehouse/golden.db").join(name))?, runtime()).await
+}
+
+fn readable(golden: &Path) -> Vec<(String, Vec<Value>)> {
+    let names = golden
+        .join("warehouse/golden.db")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let names = names.filter(|name| REFUSED.iter().all(|(refused, _)| refused != name));
+    let tables: Vec<_> = names
+        .map(|name| (json_lines(&golden.join(format!("expected/{name}.jsonl"))), name))
+        .map(|(rows, name)| (name, rows))
+        .collect();
+    assert!(tables.len() >= 14);
+    tables
+}
+
+#[tokio::test]
+async fn tables_read_as_java_reads_them() {
+    let Some(golden) = shared("golden") else { return };
+    for (name, expected) in readable(&golden) {
+        assert_same_rows(&rows(&open(&golden, &name).await.unwrap()).await, &expected, &name);
+    }
+}
+
+#[tokio::test]
+async fn each_column_reads_alone_and_filters_by_its_own_values() {
+    let Some(golden) = shared("golden") else { return };
+    for (name, expected) in readable(&golden) {
+        let table = open(&golden, &name).await.unwrap();
+        for (column, field) in table.schema().fields.iter().enumerate() {
+            let context = format!("{name}.{}", field.name);
+            let batches: Vec<_> = futures::TryStreamExt::try_collect(
+                table.scan().project(vec![column]).stream().await.unwrap(),
+            )
+            .await
+            .unwrap();
+            let alone: Vec<Value> =
+                expected.iter().map(|row| serde_json::json!({&field.name: row[&field.name]})).collect();
+            assert_same_rows(&json_rows(&batches), &alone, &context);
+
+            for batch in batches.iter().take(2) {
+                let sample = batch.slice(batch.num_rows() / 2, 1);
+                let value = json_rows(std::slice::from_ref(&sample))[0][&field.name].clone();
+                let filter = match datum_at(sample.column(0), 0) {
+                    Some(datum) => Predicate::Compare(column, Comparison::Equal, datum),
+                    None if value.is_null() => Predicate::IsNull(column),
+                    None => continue,
+                };
+                let matching: Vec<Value> = expected
+                    .iter()
+                    .filter(|row| row[&field.name].to_string() == *value.to_string())
+                    .cloned()
+                    .collect();
+                assert_same_rows(
+                    &try_read(table.scan().filter(filter)).await.unwrap(),
+                    &matching,
+                    &format!("{context} = {value}"),
+                );
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn features_that_we_lack_are_refused_by_name() {
+    let Some(golden) = shared("golden") else { return };
+    for (name, feature) in REFUSED {
+        let error = open(&golden, name).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unsupported);
+        assert!(error.message().contains(feature), "{error}");
+    }
+    for (name, feature) in
+        [("pk_dynamic_bucket", "dynamic buckets"), ("pk_changelog_lookup", "'changelog-producer' = 'lookup'")]
+    {
+        let error = open(&golden, name).await.unwrap().writer().err().unwrap();
+        assert!(error.message().contains(feature), "{error}");
+    }
+}

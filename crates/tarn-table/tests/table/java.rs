@@ -1,0 +1,261 @@
+//! Java Paimon reads what we write, and writes, compacts and expires on top of it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::{AsArray, Float64Array, RecordBatch};
+use arrow::datatypes::Float64Type;
+use futures::TryStreamExt;
+use serde_json::{Value, json};
+use tarn_table::{Storage, Table, TableDefinition};
+use tarn_testkit::{JavaPaimon, assert_same_rows, shared};
+
+use crate::support::{commit, definition, rows, runtime};
+
+struct Pair {
+    java: JavaPaimon,
+    warehouse: tempfile::TempDir,
+}
+
+impl Pair {
+    fn start(version: &str) -> Option<Self> {
+        Some(Self { java: JavaPaimon::start(version)?, warehouse: tempfile::tempdir().unwrap() })
+    }
+
+    fn folder(&self, name: &str) -> PathBuf {
+        self.warehouse.path().join("db.db").join(name)
+    }
+
+    async fn create(&self, name: &str, definition: TableDefinition) -> Table {
+        Table::create(name, Storage::local(self.folder(name)).unwrap(), runtime(), definition).await.unwrap()
+    }
+
+    fn call(&mut self, op: &str, table: &Table, request: Value) {
+        let folder = self.folder(table.name());
+        self.java.call(op, &folder, request);
+    }
+
+    /// Both read the same rows, which are returned.
+    async fn agree(&mut self, table: &Table, stage: &str) -> Vec<Value> {
+        let (ours, folder) = (rows(table).await, self.folder(table.name()));
+        assert_same_rows(&self.java.read(&folder), &ours, &format!("{} {stage}", table.name()));
+        ours
+    }
+
+    /// Java prunes by our statistics, partitions and buckets, and still finds each value.
+    async fn agree_on_filters(&mut self, table: &Table) {
+        let (all, folder) = (rows(table).await, self.folder(table.name()));
+        let is_float = |kind: &_| matches!(kind, tarn_table::TypeKind::Float | tarn_table::TypeKind::Double);
+        for field in table
+            .schema()
+            .fields
+            .iter()
+            .filter(|field| !field.data_type.kind.is_nested() && !is_float(&field.data_type.kind))
+        {
+            for value in all
+                .iter()
+                .step_by(all.len() / 4 + 1)
+                .map(|row| &row[&field.name])
+                .filter(|value| !value.is_null())
+            {
+                let expected: Vec<_> = all.iter().filter(|row| row[&field.name] == *value).cloned().collect();
+                assert_same_rows(
+                    &self.java.read_where(&folder, &field.name, value),
+                    &expected,
+                    &format!("{}.{} = {value}", table.name(), field.name),
+                );
+            }
+        }
+    }
+}
+
+fn events(round: i64, deletes: bool) -> Vec<Value> {
+    let event = |n: i64| {
+        let mix = (n * 31 + round * 17) % 23;
+        let mut row =
+            json!({"region": (["east", "湖/北", "a b"][n as usize % 3]), "id": (n * 7 + round * 13) % 400});
+        if mix % 3 > 0 {
+            (row["status"], row["pt"]) =
+                (json!(format!("a status longer than its statistics {mix}")), json!(mix));
+        }
+        if mix % 2 > 0 {
+            (row["tooth"], row["dt"]) = (json!((mix % 5 > 0).then_some(round)), json!(mix % 7));
+        }
+        if deletes && mix % 6 == 1 {
+            row["_kind"] = "-D".into();
+        }
+        row
+    };
+    (0..900).map(event).collect()
+}
+
+async fn take_turns(version: &str) {
+    let Some(mut pair) = Pair::start(version) else { return };
+    let groups = [
+        ("merge-engine", "partial-update"),
+        ("fields.pt.sequence-group", "status"),
+        ("fields.dt.sequence-group", "tooth"),
+    ];
+    let tables: [(&str, &str, &[(&str, &str)]); 6] = [
+        ("plain", "region,id", &[]),
+        ("by_time", "region,id", &[("sequence.field", "pt,dt"), ("partition", "region"), ("bucket", "2")]),
+        ("wide", "id,region", &groups),
+        ("partial", "id", &[("merge-engine", "partial-update"), ("file.compression", "snappy")]),
+        ("log", "", &[("partition", "region")]),
+        ("bucketed_log", "", &[("bucket", "2"), ("bucket-key", "id")]),
+    ];
+    for (name, key, options) in tables {
+        let options = [options, &[("manifest.merge-min-count", "4")]].concat();
+        let table = pair
+            .create(
+                name,
+                definition(
+                    "region STRING; id BIGINT; status STRING; pt INT; tooth INT; dt BIGINT",
+                    key,
+                    &options,
+                ),
+            )
+            .await;
+        let deletes = !key.is_empty() && name != "partial";
+        for round in 0..3 {
+            commit(&table, &events(round, deletes)).await;
+        }
+        let written = pair.agree(&table, "as written").await;
+        assert!(written.len() > 300);
+        pair.agree_on_filters(&table).await;
+        table.compact(None).await.unwrap();
+        assert_eq!(pair.agree(&table, "after our compaction").await, written);
+
+        pair.call("write", &table, json!({"rows": events(3, deletes)}));
+        assert_ne!(pair.agree(&table, "after Java's write").await, written);
+        commit(&table, &events(4, deletes)).await;
+        let mixed = pair.agree(&table, "after our next write").await;
+        if name != "log" {
+            pair.call("compact", &table, json!({}));
+        }
+        pair.call("expire", &table, json!({"retain": 1}));
+        assert_eq!(pair.agree(&table, "after Java's compaction and expiry").await, mixed);
+
+        for round in 5..14 {
+            commit(&table, &events(round, deletes)[..60]).await;
+        }
+        pair.agree(&table, "after our writer compacted").await;
+    }
+}
+
+#[tokio::test]
+async fn current_java_takes_turns_with_us() {
+    take_turns(JavaPaimon::CURRENT).await;
+}
+
+#[tokio::test]
+async fn old_java_takes_turns_with_us() {
+    take_turns(JavaPaimon::OLD).await;
+}
+
+/// Our copy of a golden table, with its rows written `times` times over.
+async fn copy_of(
+    pair: &Pair,
+    source: &Table,
+    name: &str,
+    times: usize,
+    adjust: impl FnOnce(&mut TableDefinition),
+) -> Table {
+    let mut definition = TableDefinition::new(source.schema().fields.clone());
+    definition.partition_by = source.schema().partition_keys.clone();
+    adjust(&mut definition);
+    let table = pair.create(name, definition).await;
+    let mut writer = table.writer().unwrap();
+    for batch in source.scan().stream().await.unwrap().try_collect::<Vec<_>>().await.unwrap() {
+        for _ in 0..times {
+            writer.write(batch.clone()).await.unwrap();
+        }
+    }
+    writer.commit().await.unwrap();
+    table
+}
+
+fn partition_folders(table: &Path) -> Vec<PathBuf> {
+    let entries = table
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.file_name().unwrap().to_str().unwrap().contains('='));
+    let mut folders: Vec<_> = entries
+        .flat_map(|path| {
+            partition_folders(&path)
+                .into_iter()
+                .chain([PathBuf::new()])
+                .map(move |rest| Path::new(path.file_name().unwrap()).join(rest))
+        })
+        .collect();
+    folders.sort();
+    folders
+}
+
+#[tokio::test]
+async fn java_reads_every_type_and_partition_that_we_write() {
+    let Some(golden) = shared("golden") else { return };
+    let Some(mut pair) = Pair::start(JavaPaimon::CURRENT) else { return };
+    for name in ["all_types", "append_partitioned"] {
+        let source = crate::golden::open(&golden, name).await.unwrap();
+        let table = copy_of(&pair, &source, name, 1, |_| {}).await;
+        assert_eq!(pair.agree(&table, "copied").await, rows(&source).await);
+        pair.agree_on_filters(&table).await;
+        assert_eq!(
+            partition_folders(&pair.folder(name)),
+            partition_folders(&golden.join("warehouse/golden.db").join(name))
+        );
+        // Enough rows for dictionaries and page indexes.
+        let table = copy_of(&pair, &source, &format!("{name}_large"), 30, |_| {}).await;
+        pair.agree(&table, "copied many times").await;
+    }
+}
+
+/// If we sorted, hashed or spelt any type differently, Java's rows would not replace ours.
+#[tokio::test]
+async fn every_scalar_type_works_as_a_key_and_as_a_partition() {
+    let Some(golden) = shared("golden") else { return };
+    let Some(mut pair) = Pair::start(JavaPaimon::CURRENT) else { return };
+    let source = crate::golden::open(&golden, "all_types").await.unwrap();
+    for (column, field) in source
+        .schema()
+        .fields
+        .iter()
+        .enumerate()
+        .skip(1)
+        .filter(|(_, field)| !field.data_type.kind.is_nested())
+    {
+        let scan = source.scan().project(vec![0, column]).filter(tarn_table::Predicate::IsNotNull(column));
+        let mut batches: Vec<_> = scan.stream().await.unwrap().try_collect().await.unwrap();
+        if let Some(doubles) = batches[0].column(1).as_primitive_opt::<Float64Type>() {
+            // serde_json can misread the last of 17 digits, which would make it another key.
+            let short: Float64Array =
+                doubles.unary(|x| if x.is_finite() { (x % 1e9).round() / 8.0 } else { x });
+            batches[0] = RecordBatch::try_new(
+                batches[0].schema(),
+                vec![batches[0].column(0).clone(), Arc::new(short)],
+            )
+            .unwrap();
+        }
+        let can_partition = !["c_binary", "c_bytes"].contains(&field.name.as_str());
+        for partitioned in [false, true].into_iter().filter(|partitioned| can_partition || !partitioned) {
+            let mut definition = definition("id INT; side STRING", "", &[("bucket", "3")]);
+            definition.columns.push(field.clone());
+            definition.primary_key = vec![field.name.clone(), "id".into()];
+            definition.partition_by.extend(partitioned.then(|| field.name.clone()));
+            let table = pair.create(&format!("{}_{partitioned}", field.name), definition).await;
+            let mut writer = table.writer().unwrap();
+            writer
+                .write(batches[0].slice(0, batches[0].num_rows().min(if partitioned { 8 } else { 100 })))
+                .await
+                .unwrap();
+            writer.commit().await.unwrap();
+
+            let mut replaced = pair.agree(&table, "as written").await;
+            replaced.iter_mut().for_each(|row| row["side"] = "java".into());
+            pair.call("write", &table, json!({"rows": replaced}));
+            assert_same_rows(&pair.agree(&table, "as replaced").await, &replaced, table.name());
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! The table engine from outside, as one test program so that it links once.
+
+mod concurrency;
+mod crashes;
+mod damage;
+mod golden;
+mod java;
+mod maintenance;
+mod model;
+mod ordering;
+mod scans;
+mod support;

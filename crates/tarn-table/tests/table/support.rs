@@ -1,0 +1,122 @@
+//! Small tables in memory, written and read as JSON.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Field as ArrowField, Schema};
+use futures::TryStreamExt;
+use object_store::ObjectStore;
+use serde_json::Value;
+use tarn_table::{Field, RowKind, Runtime, Scan, Storage, Table, TableDefinition, TableWriter};
+use tarn_testkit::{FaultyStore, json_rows};
+
+/// `columns` is as in `id INT; name STRING`, and `key` as in `a,b`.
+pub(crate) fn definition(columns: &str, key: &str, options: &[(&str, &str)]) -> TableDefinition {
+    let column = |text: &str| {
+        let (name, data_type) = text.trim().split_once(' ').unwrap();
+        Field::new(0, name, serde_json::from_value(data_type.into()).unwrap())
+    };
+    let mut definition = TableDefinition::new(columns.split(';').map(column).collect());
+    definition.primary_key = key.split(',').filter(|name| !name.is_empty()).map(Into::into).collect();
+    definition.options = options.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+    definition
+}
+
+pub(crate) fn runtime() -> Arc<Runtime> {
+    Runtime::builder().threads(2).build().unwrap()
+}
+
+/// A store and a clock that a test controls.
+#[derive(Clone)]
+pub(crate) struct Lake {
+    pub(crate) store: FaultyStore,
+    pub(crate) now_millis: Arc<AtomicI64>,
+    pub(crate) memory_limit: usize,
+}
+
+impl Lake {
+    pub(crate) fn new() -> Self {
+        Self {
+            store: FaultyStore::default(),
+            now_millis: Arc::new(AtomicI64::new(1_800_000_000_000)),
+            memory_limit: 1 << 30,
+        }
+    }
+
+    pub(crate) fn fork(&self) -> Self {
+        Self { store: self.store.fork(), ..self.clone() }
+    }
+
+    pub(crate) fn pass_hours(&self, hours: i64) {
+        self.now_millis.fetch_add(hours * 3_600_000, Ordering::SeqCst);
+    }
+
+    /// As a new process would start: with empty caches and a lock of its own.
+    fn process(&self) -> (Storage, Arc<Runtime>) {
+        let now = self.now_millis.clone();
+        let runtime = Runtime::builder()
+            .threads(2)
+            .memory_limit(self.memory_limit)
+            .clock(move || now.load(Ordering::SeqCst));
+        (Storage::new(Arc::new(self.store.clone()), "t".into()), runtime.build().unwrap())
+    }
+
+    pub(crate) async fn try_create(&self, definition: TableDefinition) -> tarn_table::Result<Table> {
+        let (storage, runtime) = self.process();
+        Table::create("db.t", storage, runtime, definition).await
+    }
+
+    pub(crate) async fn create(&self, columns: &str, key: &str, options: &[(&str, &str)]) -> Table {
+        self.try_create(definition(columns, key, options)).await.unwrap()
+    }
+
+    pub(crate) async fn open(&self) -> Table {
+        let (storage, runtime) = self.process();
+        Table::open("db.t", storage, runtime).await.unwrap()
+    }
+
+    /// The stored paths that contain `part`.
+    pub(crate) async fn paths(&self, part: &str) -> Vec<String> {
+        let all: Vec<_> = self.store.list(None).try_collect().await.unwrap();
+        all.into_iter().map(|object| object.location.to_string()).filter(|path| path.contains(part)).collect()
+    }
+}
+
+/// The columns that some row of `rows` names.
+pub(crate) fn batch(table: &Table, rows: &[Value]) -> RecordBatch {
+    let schema = table.arrow_schema();
+    let named = schema.fields().iter().filter(|field| rows.iter().any(|row| row.get(field.name()).is_some()));
+    let fields: Vec<ArrowField> = named.map(|field| field.as_ref().clone().with_nullable(true)).collect();
+    let mut decoder = arrow::json::ReaderBuilder::new(Arc::new(Schema::new(fields)))
+        .with_batch_size(rows.len())
+        .build_decoder()
+        .unwrap();
+    decoder.serialize(rows).unwrap();
+    decoder.flush().unwrap().unwrap()
+}
+
+/// A row with `"_kind": "-D"` is a delete.
+pub(crate) async fn stage(table: &Table, rows: &[Value]) -> tarn_table::Result<TableWriter> {
+    let kinds =
+        rows.iter().map(|row| if row["_kind"] == "-D" { RowKind::Delete } else { RowKind::Insert }).collect();
+    let mut writer = table.writer()?;
+    writer.write_changes(batch(table, rows), kinds).await?;
+    Ok(writer)
+}
+
+pub(crate) async fn commit(table: &Table, rows: &[Value]) {
+    let committed = stage(table, rows).await.unwrap().commit().await.unwrap();
+    assert!(committed.maintenance_error.is_none(), "{:?}", committed.maintenance_error);
+}
+
+pub(crate) async fn try_read(scan: Scan) -> tarn_table::Result<Vec<Value>> {
+    let mut rows = json_rows(&scan.stream().await?.try_collect::<Vec<_>>().await?);
+    rows.sort_by_cached_key(|row| (row["id"].as_i64(), row.to_string()));
+    Ok(rows)
+}
+
+/// Sorted by `id`.
+pub(crate) async fn rows(table: &Table) -> Vec<Value> {
+    try_read(table.scan()).await.unwrap()
+}

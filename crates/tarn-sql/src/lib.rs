@@ -1,1 +1,17 @@
+//! SQL over a warehouse, on DataFusion.
+//!
+//! DataFusion plans and runs queries. Everything else (DDL, INSERT, COPY, procedures) is parsed here,
+//! as Flink and Spark users write it, and carried out through the catalog and the table engine.
+//! No DataFusion type appears in this crate's interface.
 
+mod command;
+mod error;
+mod output;
+mod parse;
+mod provider;
+mod query;
+mod session;
+
+pub use output::{OutputFormat, RowWriter, cell_text};
+pub use parse::Statement;
+pub use session::{Outcome, Rows, Session};

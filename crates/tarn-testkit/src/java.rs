@@ -49,7 +49,7 @@ impl JavaPaimon {
             .stdout(Stdio::piped())
             .spawn()
             .expect("starting Java");
-        Some(Self { answers: BufReader::new(process.stdout.take()?), process })
+        Some(Self { answers: BufReader::new(process.stdout.take().expect("stdout is piped")), process })
     }
 
     /// Sends one request about the table in `folder`, and panics unless it succeeds.

@@ -108,7 +108,12 @@ impl Runtime {
         });
         match receiver.await {
             Ok(Ok(result)) => result,
-            _ => Err(Error::new(ErrorKind::Internal, "a task panicked")),
+            Ok(Err(panic)) => {
+                let cause =
+                    panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+                Err(Error::new(ErrorKind::Internal, cause.unwrap_or("a task failed")))
+            }
+            Err(cause) => Err(Error::new(ErrorKind::Internal, cause)),
         }
     }
 }

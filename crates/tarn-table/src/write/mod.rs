@@ -44,6 +44,14 @@ pub struct Committed {
     pub maintenance_error: Option<Error>,
 }
 
+impl Committed {
+    /// What to tell the user about [`Committed::maintenance_error`].
+    pub fn warning(&self) -> Option<String> {
+        let error = self.maintenance_error.as_ref()?;
+        Some(format!("the rows are stored, but compaction or expiry failed: {error}"))
+    }
+}
+
 impl Table {
     pub fn writer(&self) -> Result<TableWriter> {
         self.check_writable()?;

@@ -19,6 +19,12 @@ pub(crate) async fn open(golden: &Path, name: &str) -> tarn_table::Result<Table>
     Table::open(name, Storage::local(golden.join("warehouse/golden.db").join(name))?, runtime()).await
 }
 
+/// As text, 0.0 and -0.0 differ.
+fn same_text(a: &Value, b: &Value) -> bool {
+    let [a, b] = [a, b].map(Value::to_string);
+    a == b
+}
+
 fn readable(golden: &Path) -> Vec<(String, Vec<Value>)> {
     let names = golden
         .join("warehouse/golden.db")
@@ -66,11 +72,8 @@ async fn each_column_reads_alone_and_filters_by_its_own_values() {
                     None if value.is_null() => Predicate::IsNull(column),
                     None => continue,
                 };
-                let matching: Vec<Value> = expected
-                    .iter()
-                    .filter(|row| row[&field.name].to_string() == *value.to_string())
-                    .cloned()
-                    .collect();
+                let matching: Vec<Value> =
+                    expected.iter().filter(|row| same_text(&row[&field.name], &value)).cloned().collect();
                 assert_same_rows(
                     &try_read(table.scan().filter(filter)).await.unwrap(),
                     &matching,

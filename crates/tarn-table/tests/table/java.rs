@@ -96,7 +96,7 @@ async fn take_turns(version: &str) {
         ("fields.pt.sequence-group", "status"),
         ("fields.dt.sequence-group", "tooth"),
     ];
-    let tables: [(&str, &str, &[(&str, &str)]); 6] = [
+    let tables: [(_, _, &[_]); 6] = [
         ("plain", "region,id", &[]),
         ("by_time", "region,id", &[("sequence.field", "pt,dt"), ("partition", "region"), ("bucket", "2")]),
         ("wide", "id,region", &groups),

@@ -1,0 +1,75 @@
+//! The warehouse's folders on the local disk.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use tarn_table::{Error, Result};
+
+async fn blocking<T: Send + 'static>(
+    action: &str,
+    folder: PathBuf,
+    work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+) -> Result<T> {
+    let action = format!("{action} {}", folder.display());
+    let done = tokio::task::spawn_blocking(move || work(&folder)).await;
+    done.map_err(io::Error::other).flatten().map_err(|cause| Error::io(action, cause))
+}
+
+fn sync_parent(folder: &Path) -> io::Result<()> {
+    folder.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
+}
+
+/// A folder that cannot be looked into counts, so that opening it reports the cause.
+pub(crate) fn holds_table(folder: &Path) -> bool {
+    match folder.join("schema").read_dir() {
+        Ok(entries) => {
+            entries.flatten().any(|entry| entry.file_name().to_string_lossy().starts_with("schema-"))
+        }
+        Err(cause) => cause.kind() == io::ErrorKind::PermissionDenied,
+    }
+}
+
+/// The sorted names of the visible folders inside `folder` that `keep` accepts.
+pub(crate) async fn list(folder: PathBuf, keep: fn(&Path) -> bool) -> Result<Vec<String>> {
+    blocking("list", folder, move |folder| {
+        let entries = match folder.read_dir() {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries?.collect::<io::Result<Vec<_>>>()?,
+        };
+        let wanted = entries.into_iter().filter(|entry| entry.path().is_dir() && keep(&entry.path()));
+        let mut names: Vec<String> = wanted
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .filter(|name| !name.starts_with('.'))
+            .collect();
+        names.sort();
+        Ok(names)
+    })
+    .await
+}
+
+/// False if it exists.
+pub(crate) async fn create(folder: PathBuf) -> Result<bool> {
+    blocking("create", folder, |folder| {
+        if let Some(warehouse) = folder.parent().filter(|warehouse| !warehouse.is_dir()) {
+            fs::create_dir_all(warehouse)?;
+            sync_parent(warehouse)?;
+        }
+        match fs::create_dir(folder) {
+            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+            created => created.and_then(|()| sync_parent(folder)).map(|()| true),
+        }
+    })
+    .await
+}
+
+/// Hides the folder first, so that a crash never leaves half of it in sight.
+pub(crate) async fn remove(folder: PathBuf, unique: String) -> Result<()> {
+    blocking("remove", folder, move |folder| {
+        let hidden = folder.with_file_name(format!(".dropped-{unique}"));
+        fs::rename(folder, &hidden)?;
+        sync_parent(folder)?;
+        fs::remove_dir_all(hidden)
+    })
+    .await
+}

@@ -1,0 +1,54 @@
+//! Tells a file's format from its first bytes, and a change stream from its first record.
+
+use std::io::{BufRead, Read};
+use std::sync::Arc;
+
+use tarn_table::{Error, Result};
+
+use super::record::Record;
+use super::{envelope, json, open_text};
+use crate::source::Input;
+use crate::{Format, ReadOptions};
+
+pub(crate) fn detect(input: &Input, options: &ReadOptions) -> Result<Format> {
+    let mut magic = Vec::new();
+    input.stream(Arc::default())?.take(4).read_to_end(&mut magic).map_err(|cause| input.failure(cause))?;
+    let extension = input.extension();
+    let named_csv = ["csv", "tsv", "psv"].contains(&extension.as_str());
+    match &magic[..] {
+        b"PAR1" if !named_csv => return Ok(Format::Parquet),
+        b"Obj\x01" => return Ok(Format::Avro),
+        [b'O', b'R', b'C', next] if extension == "orc" || !next.is_ascii_graphic() && !named_csv => {
+            return Ok(Format::Orc);
+        }
+        b"PK\x03\x04" | [0xd0, 0xcf, 0x11, 0xe0] => {
+            return Err(Error::unsupported(format!("{} is a spreadsheet or a zip archive", input.name))
+                .with_help("save it as CSV, or unpack it"));
+        }
+        _ => {}
+    }
+    if let Ok(claimed @ (Format::Parquet | Format::Orc | Format::Avro)) = extension.parse() {
+        return Err(Error::invalid(format!(
+            "{} does not start like a file in the format {claimed}",
+            input.name
+        ))
+        .with_help("get the file again, or name its true format with --format"));
+    }
+    let mut text = open_text(input, options, Arc::default())?;
+    let start = text.fill_buf().map_err(|cause| input.failure(cause))?.trim_ascii_start();
+    let looks_like_json =
+        start.starts_with(b"{") || start.starts_with(b"[") && !named_csv || start.starts_with(b"null\n");
+    if !looks_like_json && !["json", "jsonl", "ndjson"].contains(&extension.as_str()) {
+        return Ok(Format::Csv);
+    }
+    // Whatever is wrong with the first record is reported when the file is read.
+    let (mut first, mut line) = (Record::default(), 1);
+    let _ = json::each_value(text, &mut line, &mut |_, value| {
+        if value == b"null" {
+            Ok(())
+        } else {
+            json::parse_record(value, &mut first).and(Err(Error::invalid("found")))
+        }
+    });
+    Ok(envelope::recognise(&first).unwrap_or(Format::Json))
+}

@@ -1,0 +1,324 @@
+//! Change streams: each message says what happened to which rows of which source table.
+
+mod connect_types;
+mod mysql_types;
+mod source_types;
+
+use tarn_table::{Error, Result};
+
+pub(super) use source_types::SourceTypes;
+
+use super::json::{parse_array, parse_object, parse_record};
+use super::record::{Record, Spelling, Value};
+use super::{Action, Event, excerpt};
+use crate::Format;
+
+/// What Debezium sends for a large PostgreSQL value that an update left alone: as text, and as bytes.
+const UNAVAILABLE: [&str; 2] = ["__debezium_unavailable_value", "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="];
+
+/// The envelope that a message's members point to.
+pub(super) fn recognise(message: &Record) -> Option<Format> {
+    let has = |name| message.find(name).is_some();
+    let holds = |name, opening| {
+        message
+            .find(name)
+            .is_some_and(|value| value.spelling == Spelling::Nested && value.text.starts_with(opening))
+    };
+    let has_image = holds("after", '{') || holds("before", '{');
+    let kind = message.get("type").unwrap_or_default();
+    if holds("payload", '{') && message.len() <= 2 {
+        let mut payload = Record::default();
+        parse_object(message.get("payload")?, &mut payload).ok()?;
+        return recognise(&payload).filter(|format| *format == Format::Debezium);
+    }
+    Some(match () {
+        () if has("op") && (has_image || holds("source", '{') && has("ts_ms")) => Format::Debezium,
+        () if has("op_type") && has_image => Format::GoldenGate,
+        () if has("isDdl") || holds("data", '[') && ["INSERT", "UPDATE", "DELETE"].contains(&kind) => {
+            Format::Canal
+        }
+        () if has("database") && has("type") && has("ts") && (holds("data", '{') || has("sql")) => {
+            Format::Maxwell
+        }
+        () if has("table") && holds("data", '{') && ["insert", "update", "delete"].contains(&kind) => {
+            Format::Maxwell
+        }
+        () if message.get("metadata").is_some_and(|metadata| metadata.contains("\"record-type\"")) => {
+            Format::AwsDms
+        }
+        () => return None,
+    })
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Operation {
+    Insert,
+    Update,
+    Delete,
+    Skip,
+}
+
+type Sink<'a> = &'a mut dyn FnMut(&Event<'_>) -> Result<()>;
+
+/// Decodes one stream's messages into reused buffers.
+pub(super) struct Envelopes {
+    format: Format,
+    message: Record,
+    scratch: Record,
+    change: Change,
+}
+
+/// The row change being decoded.
+#[derive(Default)]
+struct Change {
+    line: u64,
+    before: Record,
+    after: Record,
+    source_table: String,
+    key: Vec<String>,
+    types: SourceTypes,
+}
+
+impl Envelopes {
+    pub(super) fn new(format: Format) -> Self {
+        Self { format, message: Record::default(), scratch: Record::default(), change: Change::default() }
+    }
+
+    pub(super) fn decode(&mut self, line: u64, json: &[u8], sink: Sink<'_>) -> Result<()> {
+        // A Kafka tombstone, which follows a delete.
+        if json == b"null" {
+            return sink(&Event::plain(line, Action::Skip));
+        }
+        parse_record(json, &mut self.message)?;
+        self.change.line = line;
+        match self.format {
+            Format::Debezium => self.debezium(sink),
+            Format::Canal => self.canal(sink),
+            Format::Maxwell => self.maxwell(sink),
+            Format::GoldenGate => self.golden_gate(sink),
+            _ => self.aws_dms(sink),
+        }
+    }
+
+    fn required<'a>(&self, record: &'a Record, member: &str) -> Result<&'a str> {
+        record.get(member).ok_or_else(|| {
+            Error::invalid(format!("the message has no '{member}', so it is not {}", self.format))
+                .with_help("remove it, or name the right format with --format")
+        })
+    }
+
+    fn debezium(&mut self, sink: Sink<'_>) -> Result<()> {
+        self.change.types.update(self.message.get("schema"), connect_types::parse)?;
+        if self.message.find("payload").is_some() {
+            let Some(payload) = self.message.get("payload") else {
+                return sink(&Event::plain(self.change.line, Action::Skip));
+            };
+            parse_object(payload, &mut self.scratch)?;
+            std::mem::swap(&mut self.message, &mut self.scratch);
+        }
+        parse_optional(self.message.get("source"), &mut self.scratch)?;
+        self.change
+            .set_source(self.scratch.get("schema").or(self.scratch.get("db")), self.scratch.get("table"));
+        let operation = match self.required(&self.message, "op")? {
+            "c" | "r" => Operation::Insert,
+            "u" => Operation::Update,
+            "d" => Operation::Delete,
+            "m" => Operation::Skip,
+            other => return Err(cannot_apply(other, other == "t")),
+        };
+        self.change.set_images(self.message.get("before"), self.message.get("after"))?;
+        self.change.restore_unavailable()?;
+        self.change.emit(operation, sink)
+    }
+
+    fn golden_gate(&mut self, sink: Sink<'_>) -> Result<()> {
+        self.change.set_source(None, self.message.get("table"));
+        self.change.set_key(self.message.get("primary_keys"), &mut self.scratch)?;
+        let operation = match self.required(&self.message, "op_type")? {
+            "I" => Operation::Insert,
+            "U" => Operation::Update,
+            "D" => Operation::Delete,
+            other => return Err(cannot_apply(other, other == "T")),
+        };
+        self.change.set_images(self.message.get("before"), self.message.get("after"))?;
+        self.change.emit(operation, sink)
+    }
+
+    /// One message holds several rows; `old` has the changed columns of each.
+    fn canal(&mut self, sink: Sink<'_>) -> Result<()> {
+        self.change.set_source(self.message.get("database"), self.message.get("table"));
+        let operation = match self.required(&self.message, "type")? {
+            "INSERT" | "INIT" => Operation::Insert,
+            "UPDATE" => Operation::Update,
+            "DELETE" => Operation::Delete,
+            other
+                if other != "TRUNCATE" && (other == "QUERY" || self.message.get("isDdl") == Some("true")) =>
+            {
+                return self.change.emit(Operation::Skip, sink);
+            }
+            other => return Err(cannot_apply(other, other == "TRUNCATE")),
+        };
+        self.change.set_key(self.message.get("pkNames"), &mut self.scratch)?;
+        self.change.types.update(self.message.get("mysqlType"), mysql_types::parse)?;
+        let mut olds = Record::default();
+        parse_array(self.message.get("old").unwrap_or("[]"), &mut olds)?;
+        parse_array(self.required(&self.message, "data")?, &mut self.scratch)?;
+        for (row, (_, data)) in self.scratch.iter().enumerate() {
+            let old = (row < olds.len()).then(|| olds.cell(row).1).filter(|old| !old.is_null());
+            self.change.emit_with_old(operation, Some(data.text), old.map(|old| old.text), sink)?;
+        }
+        Ok(())
+    }
+
+    fn maxwell(&mut self, sink: Sink<'_>) -> Result<()> {
+        self.change.set_source(self.message.get("database"), self.message.get("table"));
+        self.change.set_key(self.message.get("primary_key_columns"), &mut self.scratch)?;
+        let operation = match self.required(&self.message, "type")? {
+            "insert" | "bootstrap-insert" => Operation::Insert,
+            "update" => Operation::Update,
+            "delete" => Operation::Delete,
+            other if ["bootstrap-", "table-", "database-"].iter().any(|family| other.starts_with(family)) => {
+                return self.change.emit(Operation::Skip, sink);
+            }
+            other => return Err(cannot_apply(other, false)),
+        };
+        self.change.emit_with_old(operation, self.message.get("data"), self.message.get("old"), sink)
+    }
+
+    /// The before image lies among the columns, prefixed `BI_`.
+    fn aws_dms(&mut self, sink: Sink<'_>) -> Result<()> {
+        parse_optional(self.message.get("metadata"), &mut self.scratch)?;
+        self.change.set_source(self.scratch.get("schema-name"), self.scratch.get("table-name"));
+        let operation = match self.required(&self.scratch, "operation")? {
+            "load" | "insert" => Operation::Insert,
+            "update" => Operation::Update,
+            "delete" => Operation::Delete,
+            other if other != "truncate-table" && self.scratch.get("record-type") == Some("control") => {
+                return self.change.emit(Operation::Skip, sink);
+            }
+            other => return Err(cannot_apply(other, other == "truncate-table")),
+        };
+        parse_optional(self.message.get("data"), &mut self.scratch)?;
+        self.change.set_images(None, None)?;
+        for (name, value) in self.scratch.iter() {
+            match (name.strip_prefix("BI_"), operation) {
+                (Some(name), Operation::Update) => self.change.before.push(name, value),
+                (Some(_), _) => {}
+                (None, Operation::Delete) => self.change.before.push(name, value),
+                (None, _) => self.change.after.push(name, value),
+            }
+        }
+        self.change.emit(operation, sink)
+    }
+}
+
+fn cannot_apply(operation: &str, truncates: bool) -> Error {
+    if truncates {
+        return Error::unsupported("the source table was truncated, which a load cannot apply")
+            .with_help("drop the table, and load the messages after this one");
+    }
+    Error::invalid(format!("the operation {} is unknown", excerpt(operation)))
+        .with_help("remove the message, or name the right format with --format")
+}
+
+fn parse_optional(json: Option<&str>, record: &mut Record) -> Result<()> {
+    record.clear();
+    json.map_or(Ok(()), |json| parse_object(json, record))
+}
+
+impl Change {
+    fn set_source(&mut self, database: Option<&str>, table: Option<&str>) {
+        self.source_table.clear();
+        self.source_table.extend(
+            database
+                .filter(|_| table.is_some())
+                .into_iter()
+                .flat_map(|database| [database, "."])
+                .chain(table),
+        );
+    }
+
+    fn set_key(&mut self, names: Option<&str>, scratch: &mut Record) -> Result<()> {
+        parse_array(names.unwrap_or("[]"), scratch)?;
+        if !scratch.iter().map(|(_, name)| name.text).eq(&self.key) {
+            self.key = scratch.iter().map(|(_, name)| name.text.to_owned()).collect();
+        }
+        Ok(())
+    }
+
+    fn set_images(&mut self, before: Option<&str>, after: Option<&str>) -> Result<()> {
+        parse_optional(before, &mut self.before)?;
+        parse_optional(after, &mut self.after)
+    }
+
+    /// Takes a value that the source left out of the new image from the old one.
+    fn restore_unavailable(&mut self) -> Result<()> {
+        for cell in 0..self.after.len() {
+            let (name, value) = self.after.cell(cell);
+            if UNAVAILABLE.contains(&value.text) {
+                let old =
+                    self.before.find(name).filter(|old| !old.is_null() && !UNAVAILABLE.contains(&old.text));
+                let missing = || {
+                    Error::invalid(format!("column {name}: the source left out a value that did not change"))
+                        .with_help("set REPLICA IDENTITY FULL on the source table")
+                };
+                let old: Value<'_> = old.ok_or_else(missing)?;
+                self.after.set(cell, old);
+            }
+        }
+        Ok(())
+    }
+
+    /// `data` is the row as it now is, or as it was when deleted; `old` has what an update changed.
+    fn emit_with_old(
+        &mut self,
+        operation: Operation,
+        data: Option<&str>,
+        old: Option<&str>,
+        sink: Sink<'_>,
+    ) -> Result<()> {
+        if operation == Operation::Delete {
+            self.set_images(data, None)?;
+        } else {
+            self.set_images(old, data)?;
+            if operation == Operation::Update {
+                let unchanged: Vec<usize> = (0..self.after.len())
+                    .filter(|cell| self.before.find(self.after.cell(*cell).0).is_none())
+                    .collect();
+                for (name, value) in unchanged.into_iter().map(|cell| self.after.cell(cell)) {
+                    self.before.push(name, value);
+                }
+            }
+        }
+        self.emit(operation, sink)
+    }
+
+    fn emit(&mut self, operation: Operation, sink: Sink<'_>) -> Result<()> {
+        if operation != Operation::Skip {
+            self.types.spell_out(&mut self.before)?;
+            self.types.spell_out(&mut self.after)?;
+        }
+        let action = match operation {
+            Operation::Skip => Action::Skip,
+            Operation::Delete if self.before.is_empty() => {
+                return Err(Error::invalid("the delete does not say which row it removes")
+                    .with_help("have the source send the old row, as with REPLICA IDENTITY FULL"));
+            }
+            Operation::Delete => Action::Delete(&self.before),
+            _ if self.after.is_empty() => {
+                return Err(
+                    Error::invalid("the change has no new row").with_help("correct or remove the message")
+                );
+            }
+            Operation::Insert => Action::Insert(&self.after),
+            Operation::Update => Action::Update { before: &self.before, after: &self.after },
+        };
+        sink(&Event {
+            line: self.line,
+            action,
+            source_table: &self.source_table,
+            key: &self.key,
+            types: Some(&self.types),
+        })
+    }
+}

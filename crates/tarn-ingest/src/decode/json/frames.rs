@@ -1,0 +1,97 @@
+//! Cuts a JSON file into records: one a line, one after another, or the elements of an array.
+
+use std::io::{BufRead, Read};
+
+use tarn_table::{Error, Result};
+
+use crate::decode::{MAX_RECORD_BYTES, too_long, unreadable};
+
+type Sink<'a> = &'a mut dyn FnMut(u64, &[u8]) -> Result<()>;
+
+/// `line` follows the start of the record being read.
+pub(in crate::decode) fn each_value(mut text: impl BufRead, line: &mut u64, sink: Sink<'_>) -> Result<()> {
+    let start = text.fill_buf().map_err(unreadable)?.trim_ascii_start();
+    let first_line = memchr::memchr(b'\n', start).map(|end| &start[..end]);
+    let is_whole = |line: &[u8]| {
+        let mut jiter = jiter::Jiter::new(line).with_allow_inf_nan();
+        line.first() != Some(&b'[') && jiter.next_skip().is_ok() && jiter.finish().is_ok()
+    };
+    // Lines are quicker to find, and a broken one cannot swallow the next.
+    if first_line.is_some_and(is_whole) { by_lines(text, line, sink) } else { by_brackets(text, line, sink) }
+}
+
+fn by_lines(mut text: impl BufRead, line: &mut u64, sink: Sink<'_>) -> Result<()> {
+    let mut record = Vec::new();
+    loop {
+        record.clear();
+        match text
+            .by_ref()
+            .take(MAX_RECORD_BYTES as u64)
+            .read_until(b'\n', &mut record)
+            .map_err(unreadable)?
+        {
+            0 => return Ok(()),
+            MAX_RECORD_BYTES => return Err(too_long()),
+            _ => {}
+        }
+        // Files joined with `cat` keep their byte order marks.
+        let json = record.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&record).trim_ascii();
+        if !json.is_empty() {
+            sink(*line, json)?;
+        }
+        *line += 1;
+    }
+}
+
+fn by_brackets(mut text: impl BufRead, line: &mut u64, sink: Sink<'_>) -> Result<()> {
+    let mut record = Vec::new();
+    let (mut current_line, mut depth, mut in_array, mut in_string, mut escaped, mut previous) =
+        (1, 0usize, false, false, false, 0);
+    loop {
+        let block = text.fill_buf().map_err(unreadable)?;
+        if block.is_empty() {
+            break;
+        }
+        for &byte in block {
+            current_line += u64::from(byte == b'\r' || byte == b'\n' && previous != b'\r');
+            previous = byte;
+            let separates = depth == 0
+                && !in_string
+                && (byte.is_ascii_whitespace()
+                    || matches!((byte, in_array), (b',' | b']', true) | (b'[', false)));
+            if separates {
+                in_array ^= matches!(byte, b'[' | b']');
+            } else {
+                if record.is_empty() {
+                    *line = current_line;
+                }
+                record.push(byte);
+                match byte {
+                    _ if escaped => escaped = false,
+                    b'\\' => escaped = in_string,
+                    b'"' => in_string = !in_string,
+                    b'{' | b'[' if !in_string => depth += 1,
+                    b'}' | b']' if !in_string => depth = depth.saturating_sub(1),
+                    _ => {}
+                }
+            }
+            if !record.is_empty() && (separates || depth == 0 && !in_string && byte == b'}') {
+                sink(*line, &record)?;
+                record.clear();
+            }
+        }
+        let read = block.len();
+        text.consume(read);
+        if record.len() >= MAX_RECORD_BYTES {
+            return Err(too_long());
+        }
+    }
+    if !record.is_empty() {
+        sink(*line, &record)?;
+    }
+    if in_array {
+        return Err(Error::invalid("the file ends before its array does")
+            .with_help("it may have been cut short; get it again"));
+    }
+    Ok(())
+}

@@ -1,0 +1,222 @@
+//! Turns events into batches of row changes for one table.
+
+use std::collections::{BTreeSet, HashMap};
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{Field as ArrowField, Schema};
+use tarn_table::{Error, Field, Result, RowKind};
+
+use super::column::{ColumnBuilder, Conventions};
+use crate::decode::record::{Record, Value};
+use crate::decode::{Action, Event, excerpt};
+use crate::{Format, ReadOptions};
+
+const BATCH_ROWS: usize = 8192;
+const BATCH_BYTES: usize = 4 << 20;
+
+/// What rows are decoded for.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Target {
+    pub(crate) fields: Vec<Field>,
+    pub(crate) primary_key: Vec<String>,
+    pub(crate) event_times: Vec<String>,
+    pub(crate) ignore_unknown_columns: bool,
+}
+
+impl Target {
+    /// The column that a name in the input stands for; `None` if it is to be ignored.
+    pub(crate) fn column(&self, name: &str) -> Result<Option<usize>> {
+        let names = || self.fields.iter().map(|field| field.name.as_str());
+        match names()
+            .position(|column| column == name)
+            .or_else(|| names().position(|column| tarn_table::same_name(column, name)))
+        {
+            None if !self.ignore_unknown_columns => {
+                let guess = tarn_table::closest(name, names())
+                    .map_or(String::new(), |near| format!("did you mean '{near}'? "));
+                Err(Error::invalid(format!("the table has no column {}", excerpt(name)))
+                    .with_help(format!("{guess}--ignore-unknown-columns loads the other columns")))
+            }
+            column => Ok(column),
+        }
+    }
+}
+
+/// Rows with only the columns that the input named.
+pub(crate) struct Batch {
+    pub(crate) rows: RecordBatch,
+    /// `None` if the input has no notion of changes.
+    pub(crate) kinds: Option<Vec<RowKind>>,
+    /// Each row's line; in a columnar file, its number.
+    pub(crate) places: Vec<u64>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Counts {
+    pub(crate) inserts: u64,
+    pub(crate) updates: u64,
+    pub(crate) deletes: u64,
+    /// Records that change no row.
+    pub(crate) skipped: u64,
+    /// Records of source tables that were not asked for.
+    pub(crate) unselected: u64,
+    pub(crate) source_tables: BTreeSet<String>,
+}
+
+pub(crate) struct Batcher<'a> {
+    target: &'a Target,
+    options: &'a ReadOptions,
+    counts: &'a mut Counts,
+    conventions: Conventions,
+    builders: Vec<ColumnBuilder>,
+    /// The name and column of each cell of the last record; the next usually has the same.
+    recent: Vec<(String, Option<usize>)>,
+    resolved: HashMap<String, Option<usize>>,
+    kinds: Vec<RowKind>,
+    lines: Vec<u64>,
+    bytes: usize,
+}
+
+impl<'a> Batcher<'a> {
+    pub(crate) fn new(
+        target: &'a Target,
+        format: Format,
+        options: &'a ReadOptions,
+        counts: &'a mut Counts,
+    ) -> Self {
+        Self {
+            target,
+            options,
+            counts,
+            conventions: Conventions {
+                change_stream: format.is_change_stream(),
+                epoch_unit: options.epoch_unit,
+            },
+            builders: target.fields.iter().map(|field| ColumnBuilder::new(&field.data_type.kind)).collect(),
+            recent: Vec::new(),
+            resolved: HashMap::new(),
+            kinds: Vec::new(),
+            lines: Vec::new(),
+            bytes: 0,
+        }
+    }
+
+    /// Returns a batch when one is full.
+    pub(crate) fn push(&mut self, event: &Event<'_>) -> Result<Option<Batch>> {
+        let changes_rows = !matches!(event.action, Action::Skip);
+        if changes_rows
+            && !event.source_table.is_empty()
+            && !self.counts.source_tables.contains(event.source_table)
+        {
+            self.counts.source_tables.insert(event.source_table.into());
+        }
+        match event.action {
+            Action::Skip => self.counts.skipped += 1,
+            _ if !event.is_selected(self.options) => self.counts.unselected += 1,
+            Action::Insert(row) => {
+                self.counts.inserts += 1;
+                self.append(event.line, RowKind::Insert, row)?;
+            }
+            Action::Update { before, after } => {
+                self.counts.updates += 1;
+                self.delete_old_key(event.line, before, after)?;
+                self.append(event.line, RowKind::UpdateAfter, after)?;
+            }
+            Action::Delete(row) => {
+                self.counts.deletes += 1;
+                let times = &self.target.event_times;
+                if !times.is_empty() && times.iter().all(|column| row.get(column).is_none()) {
+                    return Err(Error::invalid(format!(
+                        "the delete has no value for {}, so it would lose to the stored row",
+                        times.join(" or ")
+                    ))
+                    .with_help("have the source send whole old rows, as with REPLICA IDENTITY FULL"));
+                }
+                self.append(event.line, RowKind::Delete, row)?;
+            }
+        }
+        if self.lines.len() >= BATCH_ROWS || self.bytes >= BATCH_BYTES { self.finish() } else { Ok(None) }
+    }
+
+    /// An update that changes the key also deletes the old one.
+    fn delete_old_key(&mut self, line: u64, before: &Record, after: &Record) -> Result<()> {
+        let key = &self.target.primary_key;
+        if key.iter().any(|column| before.get(column).is_none())
+            || key.iter().all(|column| before.get(column) == after.get(column))
+        {
+            return Ok(());
+        }
+        self.append(line, RowKind::Delete, before)?;
+        if self.target.event_times.is_empty() {
+            return Ok(());
+        }
+        // Again at the time of the change, so that a late copy of the old row does not bring it back.
+        let mut dated = Record::default();
+        for (name, value) in after.iter() {
+            let is_key = key.iter().any(|column| tarn_table::same_name(column, name));
+            dated.push(name, if is_key { before.find(name).unwrap_or(Value::NULL) } else { value });
+        }
+        self.append(line, RowKind::Delete, &dated)
+    }
+
+    fn append(&mut self, line: u64, kind: RowKind, record: &Record) -> Result<()> {
+        let row = self.lines.len();
+        for (cell, (name, value)) in record.iter().enumerate() {
+            let Some(column) = self.column(cell, name)? else { continue };
+            let builder = &mut self.builders[column];
+            if builder.len() > row {
+                return Err(Error::invalid(format!("column {name} is given twice"))
+                    .with_help("rename one; names match without regard to case"));
+            }
+            builder.pad(row);
+            builder
+                .append(value, self.conventions)
+                .map_err(|error| error.within(format!("column {name}")))?;
+        }
+        self.kinds.push(kind);
+        self.lines.push(line);
+        self.bytes += record.bytes();
+        Ok(())
+    }
+
+    fn column(&mut self, cell: usize, name: &str) -> Result<Option<usize>> {
+        if let Some((_, column)) = self.recent.get(cell).filter(|(recent, _)| recent == name) {
+            return Ok(*column);
+        }
+        let column =
+            self.resolved.get(name).map_or_else(|| self.target.column(name), |column| Ok(*column))?;
+        if column.is_some() {
+            self.resolved.insert(name.into(), column);
+        }
+        self.recent.resize_with(self.recent.len().max(cell + 1), Default::default);
+        self.recent[cell] = (name.into(), column);
+        Ok(column)
+    }
+
+    /// The rows so far, if there are any.
+    pub(crate) fn finish(&mut self) -> Result<Option<Batch>> {
+        let rows = self.lines.len();
+        if rows == 0 {
+            return Ok(None);
+        }
+        let (mut fields, mut arrays) = (Vec::new(), Vec::new());
+        for (field, builder) in
+            self.target.fields.iter().zip(&mut self.builders).filter(|(_, builder)| builder.len() > 0)
+        {
+            builder.pad(rows);
+            let array = builder.finish()?;
+            fields.push(ArrowField::new(&field.name, array.data_type().clone(), true));
+            arrays.push(array);
+        }
+        self.bytes = 0;
+        Ok(Some(Batch {
+            rows: RecordBatch::try_new_with_options(
+                Schema::new(fields).into(),
+                arrays,
+                &RecordBatchOptions::new().with_row_count(Some(rows)),
+            )?,
+            kinds: Some(std::mem::take(&mut self.kinds)).filter(|_| self.conventions.change_stream),
+            places: std::mem::take(&mut self.lines),
+        }))
+    }
+}

@@ -1,0 +1,316 @@
+//! Parses one column's values straight into an Arrow builder.
+
+use std::sync::Arc;
+
+use arrow::array::*;
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field as ArrowField};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use tarn_table::{Error, Result, TypeKind, arrow_type, same_name};
+
+use super::scalar::{self, Digits, NANOS_PER_DAY};
+use crate::EpochUnit;
+use crate::decode::excerpt;
+use crate::decode::json::{parse_array, parse_object};
+use crate::decode::record::{Record, Spelling, Value};
+
+/// How a file writes the values that text alone does not settle.
+#[derive(Clone, Copy)]
+pub(super) struct Conventions {
+    /// Binary is base64 and not hex, and dates and times may be counts since 1970.
+    pub(super) change_stream: bool,
+    pub(super) epoch_unit: Option<EpochUnit>,
+}
+
+pub(super) struct ColumnBuilder {
+    kind: TypeKind,
+    values: Values,
+    len: usize,
+}
+
+enum Values {
+    Boolean(BooleanBuilder),
+    /// Integers, dates, times and timestamps, in the column's unit.
+    Count(Int64Builder),
+    Float(Float64Builder),
+    Decimal(Decimal128Builder),
+    Text(StringViewBuilder),
+    Binary(BinaryBuilder),
+    /// The element, the key and value, or the members; and each row's number of items.
+    Nested(Vec<ColumnBuilder>, Vec<usize>, NullBufferBuilder),
+}
+
+impl ColumnBuilder {
+    pub(super) fn new(kind: &TypeKind) -> Self {
+        let nested = |kinds: Vec<&TypeKind>| {
+            Values::Nested(kinds.into_iter().map(Self::new).collect(), Vec::new(), NullBufferBuilder::new(0))
+        };
+        let values = match kind {
+            TypeKind::Boolean => Values::Boolean(BooleanBuilder::new()),
+            TypeKind::Float | TypeKind::Double => Values::Float(Float64Builder::new()),
+            TypeKind::Decimal(..) => {
+                Values::Decimal(Decimal128Builder::new().with_data_type(arrow_type(kind)))
+            }
+            TypeKind::Char(_) | TypeKind::VarChar(_) => Values::Text(StringViewBuilder::new()),
+            TypeKind::Binary(_) | TypeKind::VarBinary(_) => Values::Binary(BinaryBuilder::new()),
+            TypeKind::Array(element) => nested(vec![&element.kind]),
+            TypeKind::Map(key, value) => nested(vec![&key.kind, &value.kind]),
+            TypeKind::Multiset(element) => nested(vec![&element.kind, &TypeKind::Int]),
+            TypeKind::Row(members) => nested(members.iter().map(|member| &member.data_type.kind).collect()),
+            _ => Values::Count(Int64Builder::new()),
+        };
+        Self { kind: kind.clone(), values, len: 0 }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Adds nulls until there are `len` values.
+    pub(super) fn pad(&mut self, len: usize) {
+        for _ in self.len..len {
+            match &mut self.values {
+                Values::Boolean(values) => values.append_null(),
+                Values::Count(values) => values.append_null(),
+                Values::Float(values) => values.append_null(),
+                Values::Decimal(values) => values.append_null(),
+                Values::Text(values) => values.append_null(),
+                Values::Binary(values) => values.append_null(),
+                Values::Nested(_, lengths, nulls) => {
+                    lengths.push(0);
+                    nulls.append_null();
+                }
+            }
+        }
+        self.len = self.len.max(len);
+    }
+
+    pub(super) fn append(&mut self, value: Value<'_>, conventions: Conventions) -> Result<()> {
+        let keeps_text = matches!(self.values, Values::Text(_) | Values::Binary(_));
+        let text = if keeps_text { value.text } else { value.text.trim() };
+        if value.is_null() || value.spelling == Spelling::Untyped && !keeps_text && scalar::means_null(text) {
+            self.pad(self.len + 1);
+            return Ok(());
+        }
+        let kind = &self.kind;
+        let appended = match &mut self.values {
+            Values::Text(values) => values.try_append_value(text).ok(),
+            Values::Boolean(values) => scalar::boolean(text).map(|flag| values.append_value(flag)),
+            Values::Count(values) => {
+                count(text, value.spelling, kind, conventions).map(|count| values.append_value(count))
+            }
+            Values::Float(values) => float(text, kind).map(|number| values.append_value(number)),
+            Values::Decimal(values) => decimal(text, kind).map(|unscaled| values.append_value(unscaled)),
+            Values::Binary(values) if conventions.change_stream => {
+                BASE64_STANDARD.decode(text).ok().map(|bytes| values.append_value(bytes))
+            }
+            Values::Binary(values) => scalar::hex(text).map(|bytes| values.append_value(bytes)),
+            Values::Nested(children, lengths, nulls) => {
+                lengths.push(append_nested(kind, children, self.len, text, conventions)?);
+                nulls.append_non_null();
+                Some(())
+            }
+        };
+        self.len += 1;
+        appended.ok_or_else(|| {
+            Error::invalid(format!("{} does not fit {kind}", excerpt(value.text))).with_help(advice(
+                kind,
+                text,
+                conventions,
+            ))
+        })
+    }
+
+    /// An array that `conform` brings to the column's type without changing a value.
+    pub(super) fn finish(&mut self) -> Result<ArrayRef> {
+        let len = std::mem::take(&mut self.len);
+        Ok(match &mut self.values {
+            Values::Boolean(values) => Arc::new(values.finish()),
+            Values::Float(values) => Arc::new(values.finish()),
+            Values::Decimal(values) => Arc::new(values.finish()),
+            Values::Text(values) => Arc::new(values.finish()),
+            Values::Binary(values) => Arc::new(values.finish()),
+            Values::Count(values) => match arrow_type(&self.kind) {
+                target @ (DataType::Date32 | DataType::Time32(_)) => {
+                    cast(&cast(&values.finish(), &DataType::Int32)?, &target)?
+                }
+                target => cast(&values.finish(), &target)?,
+            },
+            Values::Nested(children, lengths, nulls) => {
+                if matches!(self.kind, TypeKind::Row(_)) {
+                    children.iter_mut().for_each(|member| member.pad(len));
+                }
+                let arrays = children.iter_mut().map(Self::finish).collect::<Result<Vec<_>>>()?;
+                let field = |name: &str, array: &dyn Array, nullable| {
+                    Arc::new(ArrowField::new(name, array.data_type().clone(), nullable))
+                };
+                let offsets = OffsetBuffer::from_lengths(lengths.drain(..));
+                match &self.kind {
+                    TypeKind::Row(members) => {
+                        let fields = members
+                            .iter()
+                            .zip(&arrays)
+                            .map(|(member, array)| field(&member.name, array, true))
+                            .collect();
+                        Arc::new(StructArray::try_new(fields, arrays, nulls.finish())?)
+                    }
+                    TypeKind::Array(_) => Arc::new(ListArray::try_new(
+                        field("item", &arrays[0], true),
+                        offsets,
+                        arrays[0].clone(),
+                        nulls.finish(),
+                    )?),
+                    _ => {
+                        let pairs = StructArray::try_new(
+                            [field("key", &arrays[0], false), field("value", &arrays[1], true)].into(),
+                            arrays,
+                            None,
+                        )?;
+                        Arc::new(MapArray::try_new(
+                            field("entries", &pairs, false),
+                            offsets,
+                            pairs,
+                            nulls.finish(),
+                            false,
+                        )?)
+                    }
+                }
+            }
+        })
+    }
+}
+
+/// Returns the number of items. A map is an object, or an array of `[key, value]` pairs.
+fn append_nested(
+    kind: &TypeKind,
+    children: &mut [ColumnBuilder],
+    row: usize,
+    json: &str,
+    conventions: Conventions,
+) -> Result<usize> {
+    let (mut items, mut pair) = (Record::default(), Record::default());
+    let is_array =
+        matches!(kind, TypeKind::Array(_)) || !matches!(kind, TypeKind::Row(_)) && json.starts_with('[');
+    if is_array {
+        parse_array(json, &mut items)?
+    } else {
+        parse_object(json, &mut items)?
+    }
+    for (name, value) in items.iter() {
+        match kind {
+            TypeKind::Array(_) => children[0].append(value, conventions)?,
+            TypeKind::Row(members) => {
+                let member = members
+                    .iter()
+                    .position(|member| same_name(&member.name, name))
+                    .filter(|member| children[*member].len <= row);
+                let member = &mut children[member.ok_or_else(|| {
+                    Error::invalid(format!("the member {} is repeated, or not in {kind}", excerpt(name)))
+                })?];
+                member.pad(row);
+                member.append(value, conventions)?;
+            }
+            _ => {
+                let (key, value) = if is_array {
+                    parse_array(value.text, &mut pair)?;
+                    if pair.len() != 2 || pair.cell(0).1.is_null() {
+                        return Err(Error::invalid(format!(
+                            "{} is not a key and a value",
+                            excerpt(value.text)
+                        )));
+                    }
+                    (pair.cell(0).1, pair.cell(1).1)
+                } else {
+                    (Value::text(name), value)
+                };
+                children[0].append(key, conventions)?;
+                children[1].append(value, conventions)?;
+            }
+        }
+    }
+    Ok(items.len())
+}
+
+fn float(text: &str, kind: &TypeKind) -> Option<f64> {
+    let number =
+        if *kind == TypeKind::Float { text.parse::<f32>().ok()?.into() } else { text.parse::<f64>().ok()? };
+    // Digits that parse to infinity have overflowed.
+    (number.is_finite() || Digits::parse(text).is_none()).then_some(number)
+}
+
+fn decimal(text: &str, kind: &TypeKind) -> Option<i128> {
+    let TypeKind::Decimal(precision, scale) = kind else { return None };
+    Digits::parse(text)?
+        .scaled(*scale)
+        .filter(|unscaled| unscaled.unsigned_abs() < 10u128.pow((*precision).into()))
+}
+
+fn count(text: &str, spelling: Spelling, kind: &TypeKind, conventions: Conventions) -> Option<i64> {
+    let within = |bits: u32| {
+        let number =
+            if spelling == Spelling::Bool { scalar::boolean(text)?.into() } else { scalar::integer(text)? };
+        matches!(number >> (bits - 1), 0 | -1).then_some(number)
+    };
+    let streamed_number = conventions.change_stream && spelling == Spelling::Number;
+    match kind {
+        TypeKind::TinyInt => within(8),
+        TypeKind::SmallInt => within(16),
+        TypeKind::Int => within(32),
+        TypeKind::BigInt => within(64),
+        TypeKind::Date if streamed_number => within(32).filter(|days| (-719_528..=2_932_896).contains(days)),
+        TypeKind::Date => scalar::moment(text)
+            .filter(|moment| moment.nanos % NANOS_PER_DAY == 0)
+            .map(|moment| (moment.nanos / NANOS_PER_DAY) as i64),
+        TypeKind::Time(_) => {
+            let nanos = match (text.parse::<i64>(), conventions.epoch_unit) {
+                (Ok(count), Some(unit)) => i128::from(count) * unit.nanos(),
+                // Too many for milliseconds in a day.
+                (Ok(micros @ (0 | 86_400_000..)), None) if streamed_number => i128::from(micros) * 1000,
+                _ => scalar::time_of_day(text)?.into(),
+            };
+            (0..NANOS_PER_DAY).contains(&nanos).then_some((nanos / 1_000_000) as i64)
+        }
+        TypeKind::Timestamp(precision) | TypeKind::TimestampLtz(precision) => {
+            let stored = [EpochUnit::Millis, EpochUnit::Micros, EpochUnit::Nanos]
+                [usize::from(precision.saturating_sub(1) / 3)];
+            let nanos = match (text.parse::<i64>(), conventions.epoch_unit) {
+                (Ok(count), Some(unit)) => i128::from(count) * unit.nanos(),
+                // Debezium's unit follows the source column's precision. A count that lands within months of
+                // 1970 is more likely in a coarser unit, which the user must then confirm.
+                (Ok(count), None) if streamed_number => Some(i128::from(count) * stored.nanos())
+                    .filter(|nanos| *nanos == 0 || nanos.abs() > 116 * NANOS_PER_DAY)?,
+                _ => scalar::moment(text)?.nanos,
+            };
+            (-719_528 * NANOS_PER_DAY..2_932_897 * NANOS_PER_DAY)
+                .contains(&nanos)
+                .then(|| nanos.div_euclid(stored.nanos()).try_into().ok())?
+        }
+        _ => None,
+    }
+}
+
+fn advice(kind: &TypeKind, text: &str, conventions: Conventions) -> &'static str {
+    let is_number = Digits::parse(text).is_some();
+    match kind {
+        TypeKind::Time(_) | TypeKind::Timestamp(_) | TypeKind::TimestampLtz(_) if is_number => {
+            "say what the number counts with --epoch-unit s, ms, us or ns"
+        }
+        TypeKind::Date => "write dates with the year first, as in 2026-03-31",
+        TypeKind::Time(_) => "write times as in 23:59:59",
+        TypeKind::Timestamp(_) | TypeKind::TimestampLtz(_) => {
+            "write timestamps with the year first, as in 2026-03-31 23:59:59"
+        }
+        TypeKind::Boolean => "write true or false",
+        TypeKind::Binary(_) | TypeKind::VarBinary(_) if conventions.change_stream => {
+            "a change stream gives binary values in base64"
+        }
+        TypeKind::Binary(_) | TypeKind::VarBinary(_) => "write binary values in hex",
+        _ if is_number => "it would lose digits; correct it, or load into a wider type",
+        TypeKind::Decimal(..) if conventions.change_stream => {
+            "a decimal in base64 has no known scale without the message's schema; turn schemas on, or set decimal.handling.mode=string"
+        }
+        _ => "write numbers with a decimal point and no other marks, as in -1234.5",
+    }
+}

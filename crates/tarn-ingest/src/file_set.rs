@@ -1,0 +1,214 @@
+//! Some files read as one table. Everything here blocks, so call it off the async runtime.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::datatypes::{Field as ArrowField, Schema};
+use tarn_table::{Error, Field, Result, arrow_field, conform, paimon_type, same_name};
+
+use crate::decode::columnar::ColumnarFile;
+use crate::decode::rows::{Batch, Batcher, Counts, Survey, Target, widen};
+use crate::decode::{detect, read_events};
+use crate::source::{Input, find_inputs};
+use crate::{Format, ReadOptions};
+
+#[derive(Debug)]
+pub struct FileSet {
+    files: Vec<(Input, Format)>,
+    options: ReadOptions,
+}
+
+impl FileSet {
+    /// Each pattern is a file, a folder, a glob, or `-` for standard input.
+    pub fn find(patterns: &[String], options: ReadOptions) -> Result<Self> {
+        let with_format = |input: Input| {
+            Ok((options.format.map_or_else(|| detect(&input, &options), Ok)?, input))
+                .map(|(format, input)| (input, format))
+        };
+        Ok(Self {
+            files: find_inputs(patterns)?.into_iter().map(with_format).collect::<Result<_>>()?,
+            options,
+        })
+    }
+
+    /// Takes the messages of change streams as the JSON objects that they are.
+    pub fn without_envelopes(mut self) -> Self {
+        self.files
+            .iter_mut()
+            .filter(|(_, format)| format.is_change_stream())
+            .for_each(|(_, format)| *format = Format::Json);
+        self
+    }
+
+    pub fn file_count(&self) -> usize {
+        self.files.len()
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.files.iter().map(|(input, _)| input.size).sum()
+    }
+
+    /// The columns of all the files. Text files are read whole to find their types.
+    pub fn columns(&self) -> Result<Vec<Field>> {
+        Ok(self.survey(&Arc::default())?.0)
+    }
+
+    pub(crate) fn survey(&self, progress: &Arc<AtomicU64>) -> Result<(Vec<Field>, Survey)> {
+        let mut survey = Survey::default();
+        let mut found = Vec::new();
+        for (input, format) in &self.files {
+            if !format.is_columnar() {
+                read_events(input, *format, &self.options, progress.clone(), &mut |event| {
+                    survey.observe(event, &self.options)
+                })?;
+                continue;
+            }
+            for field in ColumnarFile::open(input, *format, |_| true)?.schema().fields() {
+                let kind = paimon_type(field.data_type())
+                    .map_err(|error| error.within(format!("{}: column {}", input.name, field.name())))?;
+                found.push(Field::new(0, field.name(), kind.nullable()));
+            }
+        }
+        let mut columns: Vec<Field> = Vec::new();
+        for field in found.into_iter().chain(survey.fields()) {
+            match columns.iter_mut().find(|column| same_name(&column.name, &field.name)) {
+                Some(column) => column.data_type.kind = widen(&column.data_type.kind, &field.data_type.kind),
+                None => columns.push(field),
+            }
+        }
+        if columns.is_empty() {
+            let help = if self.options.source_table.is_some() {
+                "check --source-table"
+            } else {
+                "give a file with at least one row"
+            };
+            return Err(Error::invalid(format!(
+                "{} has no rows to tell its columns from",
+                self.files[0].0.name
+            ))
+            .with_help(help));
+        }
+        Ok((columns, survey))
+    }
+
+    /// Gives `sink` the rows of the `file`th file, as exactly these `columns`, until it returns false.
+    pub fn read(
+        &self,
+        file: usize,
+        columns: &[Field],
+        sink: &mut dyn FnMut(RecordBatch) -> bool,
+    ) -> Result<()> {
+        let target = Target { fields: columns.to_vec(), ignore_unknown_columns: true, ..Target::default() };
+        let schema = Arc::new(Schema::new(columns.iter().map(arrow_field).collect::<Vec<_>>()));
+        let mut failure = None;
+        self.decode(file, &target, &Arc::default(), &mut Counts::default(), &mut |batch| {
+            let rows = batch.rows.num_rows();
+            let column = |field: &Field| match batch.rows.column_by_name(&field.name) {
+                Some(array) => conform(array, &field.data_type.kind).map_err(|error| {
+                    self.locate(file, &batch.places, error.within(format!("column {}", field.name)))
+                }),
+                None => Ok(new_null_array(arrow_field(field).data_type(), rows)),
+            };
+            let arrays = columns.iter().map(column).collect::<Result<Vec<_>>>();
+            let whole = arrays.and_then(|arrays| {
+                Ok(RecordBatch::try_new_with_options(
+                    schema.clone(),
+                    arrays,
+                    &RecordBatchOptions::new().with_row_count(Some(rows)),
+                )?)
+            });
+            whole.map(&mut *sink).map_err(|error| failure = Some(error)).unwrap_or(false)
+        })?;
+        failure.map_or(Ok(()), Err)
+    }
+
+    /// Puts the file, and the line of the row at fault, in front of an error about a batch.
+    pub(crate) fn locate(&self, file: usize, places: &[u64], error: Error) -> Error {
+        let (input, format) = &self.files[file];
+        match error.row().and_then(|row| places.get(row)) {
+            Some(place) => error.within(format!(
+                "{}, {} {place}",
+                input.name,
+                if format.is_columnar() { "row" } else { "line" }
+            )),
+            None => error.within(&input.name),
+        }
+    }
+
+    /// Gives `sink` the changes in the `file`th file until it returns false.
+    pub(crate) fn decode(
+        &self,
+        file: usize,
+        target: &Target,
+        progress: &Arc<AtomicU64>,
+        counts: &mut Counts,
+        sink: &mut dyn FnMut(Batch) -> bool,
+    ) -> Result<()> {
+        let (input, format) = &self.files[file];
+        if format.is_columnar() {
+            decode_columnar(input, *format, target, counts, sink)?;
+            progress.fetch_add(input.size, Relaxed);
+            return Ok(());
+        }
+        let mut batcher = Batcher::new(target, *format, &self.options, counts);
+        let mut stopped = false;
+        let outcome = read_events(input, *format, &self.options, progress.clone(), &mut |event| {
+            stopped = batcher.push(event)?.is_some_and(|batch| !sink(batch));
+            if stopped { Err(Error::invalid("stopped")) } else { Ok(()) }
+        });
+        if !stopped {
+            outcome?;
+            batcher.finish()?.map(sink);
+        }
+        Ok(())
+    }
+}
+
+fn decode_columnar(
+    input: &Input,
+    format: Format,
+    target: &Target,
+    counts: &mut Counts,
+    sink: &mut dyn FnMut(Batch) -> bool,
+) -> Result<()> {
+    let mut file = ColumnarFile::open(input, format, |name| !matches!(target.column(name), Ok(None)))?;
+    let schema = file.schema();
+    let names = || schema.fields().iter().map(|field| field.name().as_str()).enumerate();
+    // Old Hive wrote `_col0, _col1, …` for any table.
+    let by_position = !target.ignore_unknown_columns
+        && names().all(|(index, name)| {
+            name == format!("_col{index}") && index < target.fields.len() && target.column(name).is_err()
+        });
+    let mut mapping = Vec::new();
+    for (index, name) in names() {
+        let column = if by_position {
+            Some(index)
+        } else {
+            target.column(name).map_err(|error| error.within(&input.name))?
+        };
+        mapping.extend(column.map(|column| {
+            (
+                index,
+                ArrowField::new(&target.fields[column].name, schema.field(index).data_type().clone(), true),
+            )
+        }));
+    }
+    let renamed = Arc::new(Schema::new(mapping.iter().map(|(_, field)| field.clone()).collect::<Vec<_>>()));
+    let mut next_row = 1;
+    while let Some(batch) = file.next()? {
+        let count = batch.num_rows();
+        let arrays = mapping.iter().map(|(index, _)| batch.column(*index).clone()).collect();
+        let rows = RecordBatch::try_new_with_options(
+            renamed.clone(),
+            arrays,
+            &RecordBatchOptions::new().with_row_count(Some(count)),
+        )?;
+        counts.inserts += count as u64;
+        if !sink(Batch { rows, kinds: None, places: (next_row..next_row + count as u64).collect() }) {
+            break;
+        }
+        next_row += count as u64;
+    }
+    Ok(())
+}

@@ -1,0 +1,224 @@
+//! Applies files to a table in one commit: all of their rows, or none.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use tarn_catalog::{Catalog, TableName};
+use tarn_table::{Committed, Error, ErrorKind, Result, Table, TableDefinition, TableWriter, same_name};
+
+use crate::decode::rows::{Counts, Target};
+use crate::{FileSet, ReadOptions};
+
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Load {
+    pub table: TableName,
+    /// Files, folders, globs, or `-` for standard input.
+    pub inputs: Vec<String>,
+    pub options: ReadOptions,
+    /// The key of a table that the load creates. Canal, Maxwell and GoldenGate streams name their own.
+    pub primary_key: Vec<String>,
+    pub ignore_unknown_columns: bool,
+    pub progress: Arc<Progress>,
+}
+
+/// How far a load has come, for another thread to show.
+#[derive(Debug, Default)]
+pub struct Progress {
+    total_bytes: AtomicU64,
+    read_bytes: Arc<AtomicU64>,
+    rows: AtomicU64,
+}
+
+impl Progress {
+    /// Stored bytes read, and to be read. A load that creates its table reads text twice.
+    pub fn bytes(&self) -> (u64, u64) {
+        (self.read_bytes.load(Relaxed), self.total_bytes.load(Relaxed))
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.rows.load(Relaxed)
+    }
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Report {
+    pub table: Table,
+    pub created_table: bool,
+    pub committed: Committed,
+    pub files: usize,
+    pub inserts: u64,
+    pub updates: u64,
+    pub deletes: u64,
+    /// Records that change no row: DDL, tombstones, empty rows.
+    pub skipped: u64,
+    /// Records of other source tables than the one asked for.
+    pub unselected: u64,
+    /// The source tables that the input has changes of.
+    pub source_tables: Vec<String>,
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|cause| Error::new(ErrorKind::Internal, cause))?
+}
+
+impl Load {
+    pub fn new(table: TableName, inputs: Vec<String>) -> Self {
+        Self {
+            table,
+            inputs,
+            options: ReadOptions::default(),
+            primary_key: Vec::new(),
+            ignore_unknown_columns: false,
+            progress: Arc::default(),
+        }
+    }
+
+    /// Creates the table and its database if they are missing. A failed load leaves no new table behind.
+    pub async fn run(self, catalog: &Catalog) -> Result<Report> {
+        if self.inputs.is_empty() {
+            return Err(
+                Error::invalid("there is nothing to load").with_help("name a file, or - for standard input")
+            );
+        }
+        let (inputs, options) = (self.inputs.clone(), self.options.clone());
+        let files = Arc::new(blocking(move || FileSet::find(&inputs, options)).await?);
+        self.progress.total_bytes.store(files.size(), Relaxed);
+        let (table, created_table) = match catalog.table(&self.table).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => self.create_table(catalog, &files).await?,
+            table => (table?, false),
+        };
+        let (counts, committed) = match self.apply(&table, &files).await {
+            Ok(applied) => applied,
+            Err(error) => {
+                if created_table {
+                    drop(catalog.drop_table_if_unused(&self.table).await);
+                }
+                return Err(error);
+            }
+        };
+        let Counts { inserts, updates, deletes, skipped, unselected, source_tables } = counts;
+        Ok(Report {
+            table,
+            created_table,
+            committed,
+            files: files.file_count(),
+            inserts,
+            updates,
+            deletes,
+            skipped,
+            unselected,
+            source_tables: source_tables.into_iter().collect(),
+        })
+    }
+
+    /// Also says whether the table is ours, since another load may create it first.
+    async fn create_table(&self, catalog: &Catalog, files: &Arc<FileSet>) -> Result<(Table, bool)> {
+        self.progress.total_bytes.store(2 * files.size(), Relaxed);
+        let (surveyed, read) = (files.clone(), self.progress.read_bytes.clone());
+        let (columns, survey) = blocking(move || surveyed.survey(&read)).await?;
+        self.progress.read_bytes.store(files.size(), Relaxed);
+
+        let mut definition = TableDefinition::new(columns);
+        definition.primary_key =
+            if self.primary_key.is_empty() { survey.primary_key } else { self.primary_key.clone() };
+        if definition.primary_key.is_empty() && survey.updates_or_deletes {
+            return Err(Error::invalid(format!(
+                "cannot create {}: the input updates or deletes rows, but does not name their key",
+                self.table
+            ))
+            .with_help("name it, as in --primary-key id"));
+        }
+        match catalog.create_database(self.table.database()).await {
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+            _ => {}
+        }
+        match catalog.create_table(&self.table, definition).await {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                Ok((catalog.table(&self.table).await?, false))
+            }
+            created => Ok((created?, true)),
+        }
+    }
+
+    async fn apply(&self, table: &Table, files: &Arc<FileSet>) -> Result<(Counts, Committed)> {
+        let key = &table.schema().primary_keys;
+        let is_the_key = self.primary_key.len() == key.len()
+            && self.primary_key.iter().all(|given| key.iter().any(|column| same_name(column, given)));
+        if !self.primary_key.is_empty() && !is_the_key {
+            return Err(Error::invalid(format!(
+                "the primary key of {} is ({}), not ({})",
+                table.name(),
+                key.join(", "),
+                self.primary_key.join(", ")
+            ))
+            .with_help("leave --primary-key out, or load into a new table"));
+        }
+        let mut writer = table.writer()?;
+        match self.write(table, files, &mut writer).await {
+            Ok(counts) => Ok((counts, writer.commit().await?)),
+            Err(error) => {
+                writer.abort().await;
+                Err(error)
+            }
+        }
+    }
+
+    /// Decodes on one thread while the writer works on the others.
+    async fn write(&self, table: &Table, files: &Arc<FileSet>, writer: &mut TableWriter) -> Result<Counts> {
+        let fields = table.schema().fields.clone();
+        let target = Target {
+            event_times: table
+                .event_time_columns()
+                .into_iter()
+                .map(|column| fields[column].name.clone())
+                .collect(),
+            primary_key: table.schema().primary_keys.clone(),
+            ignore_unknown_columns: self.ignore_unknown_columns,
+            fields,
+        };
+        let (sender, mut batches) = tokio::sync::mpsc::channel(4);
+        let (decoded, read) = (files.clone(), self.progress.read_bytes.clone());
+        let decoding = blocking(move || {
+            let mut counts = Counts::default();
+            for file in (0..decoded.file_count()).take_while(|_| !sender.is_closed()) {
+                decoded.decode(file, &target, &read, &mut counts, &mut |batch| {
+                    sender.blocking_send((file, batch)).is_ok()
+                })?;
+            }
+            Ok(counts)
+        });
+        let writing = async move {
+            while let Some((file, batch)) = batches.recv().await {
+                let written = match batch.kinds {
+                    Some(kinds) => writer.write_changes(batch.rows, kinds).await,
+                    None => writer.write(batch.rows).await,
+                };
+                written.map_err(|error| {
+                    if error.kind() == ErrorKind::Invalid {
+                        files.locate(file, &batch.places, error)
+                    } else {
+                        error
+                    }
+                })?;
+                self.progress.rows.fetch_add(batch.places.len() as u64, Relaxed);
+            }
+            Ok(())
+        };
+        // The writer's error is about an earlier record than the decoder's.
+        let (written, counts): (Result<()>, _) = tokio::join!(writing, decoding);
+        let counts = written.and(counts)?;
+        if let Some(wanted) = self
+            .options
+            .source_table
+            .as_ref()
+            .filter(|_| counts.unselected > 0 && counts.inserts + counts.updates + counts.deletes == 0)
+        {
+            let found = Vec::from_iter(counts.source_tables).join(", ");
+            return Err(Error::invalid(format!("the input has no changes of the source table {wanted}"))
+                .with_help(format!("its source tables are: {found}")));
+        }
+        Ok(counts)
+    }
+}

@@ -1,0 +1,163 @@
+//! Files, folders, globs and standard input, opened as plain bytes.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use tarn_table::{Error, ErrorKind, Result};
+use tempfile::{NamedTempFile, TempPath};
+
+const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
+const ZSTD_MAGIC: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
+
+/// A file that can be read more than once.
+#[derive(Debug)]
+pub(crate) struct Input {
+    /// What messages call it.
+    pub(crate) name: String,
+    pub(crate) size: u64,
+    path: PathBuf,
+    /// Keeps the copy of a pipe's bytes alive.
+    _copy: Option<TempPath>,
+}
+
+/// Each pattern is a file, a folder, a glob or `-`. Files keep the order of the patterns, and within
+/// one the order of their names, with numbers compared as numbers: it decides which change is later.
+pub(crate) fn find_inputs(patterns: &[String]) -> Result<Vec<Input>> {
+    let mut inputs = Vec::new();
+    for pattern in patterns {
+        if pattern == "-" {
+            inputs.push(Input::copy_of("standard input", io::stdin().lock())?);
+            continue;
+        }
+        if let Some((scheme, _)) = pattern.split_once("://").filter(|(scheme, _)| *scheme != "file") {
+            return Err(Error::unsupported(format!(
+                "cannot read {pattern}: {scheme}:// paths are not supported"
+            ))
+            .with_help("give a local path"));
+        }
+        let pattern = pattern.strip_prefix("file://").unwrap_or(pattern);
+        let mut paths = Vec::new();
+        if Path::new(pattern).exists() {
+            collect(pattern.into(), &mut paths)?;
+        } else {
+            let options = glob::MatchOptions { require_literal_leading_dot: true, ..Default::default() };
+            for found in glob::glob_with(pattern, options).into_iter().flatten() {
+                let path = found.map_err(|cause| Error::io(format!("list {pattern}"), cause.into()))?;
+                if path.file_name().is_some_and(|name| name != "_SUCCESS") {
+                    collect(path, &mut paths)?;
+                }
+            }
+        }
+        if paths.is_empty() {
+            return Err(Error::new(ErrorKind::NotFound, format!("there is no file at {pattern}"))
+                .with_help("check the path; a relative one starts from the current folder"));
+        }
+        paths.sort_by_cached_key(|path| natural_order(&path.to_string_lossy()));
+        for path in paths {
+            inputs.push(Input::at(path)?);
+        }
+    }
+    Ok(inputs)
+}
+
+/// Names that start with `.` or `_` are the markers and checksums that Hadoop and Spark leave.
+fn collect(path: PathBuf, files: &mut Vec<PathBuf>) -> Result<()> {
+    if !path.is_dir() {
+        files.push(path);
+        return Ok(());
+    }
+    let entries = path
+        .read_dir()
+        .and_then(Iterator::collect::<io::Result<Vec<_>>>)
+        .map_err(|cause| Error::io(format!("list {}", path.display()), cause))?;
+    entries
+        .into_iter()
+        .filter(|entry| !entry.file_name().to_string_lossy().starts_with(['.', '_']))
+        .try_for_each(|entry| collect(entry.path(), files))
+}
+
+/// Pads numbers, so that `part-2` sorts before `part-10`.
+fn natural_order(name: &str) -> Vec<u8> {
+    let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    runs.flat_map(|run| {
+        std::iter::repeat_n(b'0', if run[0].is_ascii_digit() { 24usize.saturating_sub(run.len()) } else { 0 })
+            .chain(run.iter().copied())
+    })
+    .collect()
+}
+
+impl Input {
+    fn at(path: PathBuf) -> Result<Self> {
+        let name = path.display().to_string();
+        let opened = File::open(&path).and_then(|file| Ok((file.metadata()?, file)));
+        match opened.map_err(|cause| Error::io(format!("read {name}"), cause))? {
+            (metadata, _) if metadata.is_file() => Ok(Self { name, size: metadata.len(), path, _copy: None }),
+            (_, pipe) => Self::copy_of(&name, pipe),
+        }
+    }
+
+    fn copy_of(name: &str, mut bytes: impl Read) -> Result<Self> {
+        let copied = NamedTempFile::new()
+            .and_then(|mut file| Ok((io::copy(&mut bytes, &mut file)?, file.into_temp_path())));
+        let (size, copy) = copied.map_err(|cause| {
+            Error::io(format!("copy {name} to a temporary file"), cause)
+                .with_help("TMPDIR chooses its folder")
+        })?;
+        Ok(Self { name: name.into(), size, path: copy.to_path_buf(), _copy: Some(copy) })
+    }
+
+    pub(crate) fn failure(&self, cause: io::Error) -> Error {
+        Error::io(format!("read {}", self.name), cause)
+    }
+
+    /// The extension before any `.gz` or `.zst`, in lower case.
+    pub(crate) fn extension(&self) -> String {
+        let name = self.name.to_lowercase();
+        name.trim_end_matches(".gz")
+            .trim_end_matches(".zst")
+            .rsplit_once('.')
+            .map_or("", |(_, extension)| extension)
+            .into()
+    }
+
+    /// The bytes, decompressed. Stored bytes are added to `progress` as they are read.
+    pub(crate) fn stream(&self, progress: Arc<AtomicU64>) -> Result<Box<dyn Read + Send>> {
+        let open = || -> io::Result<Box<dyn Read + Send>> {
+            let mut stored = BufReader::with_capacity(1 << 16, Counted(File::open(&self.path)?, progress));
+            Ok(match stored.fill_buf()? {
+                start if start.starts_with(GZIP_MAGIC) => {
+                    Box::new(flate2::bufread::MultiGzDecoder::new(stored))
+                }
+                start if start.starts_with(ZSTD_MAGIC) => Box::new(zstd::Decoder::with_buffer(stored)?),
+                _ => Box::new(stored),
+            })
+        };
+        open().map_err(|cause| self.failure(cause))
+    }
+
+    /// The bytes, decompressed, for formats that are read from their end.
+    pub(crate) fn seekable(&self) -> Result<File> {
+        let mut plain = self.stream(Arc::default())?;
+        let mut open = || {
+            let (mut stored, mut start) = (File::open(&self.path)?, Vec::new());
+            stored.by_ref().take(4).read_to_end(&mut start)?;
+            if start.starts_with(GZIP_MAGIC) || start.starts_with(ZSTD_MAGIC) {
+                stored = tempfile::tempfile()?;
+                io::copy(&mut plain, &mut stored)?;
+            }
+            stored.rewind().map(|()| stored)
+        };
+        open().map_err(|cause| self.failure(cause))
+    }
+}
+
+struct Counted(File, Arc<AtomicU64>);
+
+impl Read for Counted {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|count| _ = self.1.fetch_add(*count as u64, Relaxed))
+    }
+}

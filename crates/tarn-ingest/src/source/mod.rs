@@ -1,0 +1,5 @@
+//! Where input comes from.
+
+mod files;
+
+pub(crate) use files::{Input, find_inputs};

@@ -1,0 +1,138 @@
+//! `INSERT INTO` and `CREATE TABLE`, with or without `AS`. Each is one commit.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
+use datafusion::arrow::datatypes::Schema;
+use futures::TryStreamExt;
+use tarn_catalog::TableName;
+use tarn_table::{Error, ErrorKind, Field, Result, Table, TableDefinition, TableWriter, paimon_type};
+
+use super::{count_rows, done};
+use crate::parse::{Insert, Query};
+use crate::query::{Order, Planned};
+use crate::{Outcome, Session};
+
+/// Where a query's columns go, and the columns that get one value in every row.
+struct Destination {
+    table: Table,
+    columns: Vec<String>,
+    constants: Vec<(String, Option<String>)>,
+}
+
+pub(super) async fn insert(session: &mut Session, statement: Insert) -> Result<Outcome> {
+    let table = session.catalog.table(&session.table_name(&statement.table)?).await?;
+    let spelt = |name: &String| Ok(table.schema().fields[table.column(name)?].name.clone());
+    let constants: Vec<_> = statement
+        .constants
+        .iter()
+        .map(|(name, value)| Ok((spelt(name)?, value.clone())))
+        .collect::<Result<_>>()?;
+    let columns = match &statement.columns {
+        Some(listed) => listed.iter().map(spelt).collect::<Result<_>>()?,
+        None => table
+            .schema()
+            .fields
+            .iter()
+            .map(|field| field.name.clone())
+            .filter(|name| constants.iter().all(|(constant, _)| constant != name))
+            .collect(),
+    };
+    let query = session.plan(statement.rows, Order::AsStored).await?;
+    let destination = Destination { table, columns, constants };
+    let rows = destination.write(session, query).await?;
+    Ok(Outcome::Done { message: format!("Wrote {} to {}", count_rows(rows), destination.table.name()), rows })
+}
+
+pub(super) async fn create_table(
+    session: &mut Session,
+    name: TableName,
+    mut definition: TableDefinition,
+    rows: Option<Query>,
+) -> Result<Outcome> {
+    let query = match rows {
+        Some(rows) => Some(session.plan(rows, Order::AsStored).await?),
+        None => None,
+    };
+    if let Some(query) = query.as_ref().filter(|_| definition.columns.is_empty()) {
+        definition.columns = columns_of(&query.schema)?;
+    }
+    let foreign: Vec<String> = definition
+        .foreign_options()
+        .iter()
+        .map(|key| format!("'{key}' is not a Paimon option; it is stored, and has no effect"))
+        .collect();
+    let columns = definition.columns.iter().map(|column| column.name.clone()).collect();
+    let table = session.catalog.create_table(&name, definition).await?;
+    session.warnings.extend(foreign);
+    let created = format!("Created table {}", table.name());
+    let Some(query) = query else { return Ok(done(created)) };
+    match (Destination { table, columns, constants: Vec::new() }).write(session, query).await {
+        Ok(rows) => Ok(Outcome::Done { message: format!("{created} with {}", count_rows(rows)), rows }),
+        Err(error) => {
+            drop(session.catalog.drop_table_if_unused(&name).await);
+            Err(error)
+        }
+    }
+}
+
+fn columns_of(schema: &Schema) -> Result<Vec<Field>> {
+    let column = |field: &datafusion::arrow::datatypes::FieldRef| {
+        let kind = paimon_type(field.data_type())
+            .map_err(|error| error.within(format!("column {}", field.name())))?;
+        Ok(Field::new(0, field.name(), kind.nullable()))
+    };
+    schema.fields().iter().map(column).collect()
+}
+
+impl Destination {
+    async fn write(&self, session: &mut Session, query: Planned) -> Result<u64> {
+        let given = query.schema.fields().len();
+        if given != self.columns.len() {
+            return Err(Error::invalid(format!(
+                "{} columns of {} are to be filled, but each row has {given} values",
+                self.columns.len(),
+                self.table.name()
+            ))
+            .with_help(format!(
+                "give values for {}, or list the columns after the table's name",
+                self.columns.join(", ")
+            )));
+        }
+        let mut writer = self.table.writer()?;
+        let rows = match self.fill(&mut writer, query).await {
+            Ok(rows) => rows,
+            Err(error) => {
+                writer.abort().await;
+                return Err(error);
+            }
+        };
+        session.warnings.extend(writer.commit().await?.warning());
+        Ok(rows)
+    }
+
+    async fn fill(&self, writer: &mut TableWriter, query: Planned) -> Result<u64> {
+        let mut batches = query.run().await?;
+        let mut rows = 0;
+        while let Some(batch) = batches.try_next().await? {
+            let constant = |value: &Option<String>| {
+                Arc::new(StringArray::from(vec![value.as_deref(); batch.num_rows()])) as ArrayRef
+            };
+            let constants = self.constants.iter().map(|(name, value)| (name, constant(value)));
+            let named = RecordBatch::try_from_iter(
+                self.columns.iter().zip(batch.columns().iter().cloned()).chain(constants),
+            )?;
+            writer.write(named).await.map_err(|error| match (error.kind(), error.row()) {
+                (_, Some(row)) => error.within(format!(
+                    "cannot write row {} to {}",
+                    rows + row as u64 + 1,
+                    self.table.name()
+                )),
+                (ErrorKind::Invalid, None) => error.within(format!("cannot write to {}", self.table.name())),
+                _ => error,
+            })?;
+            rows += batch.num_rows() as u64;
+        }
+        Ok(rows)
+    }
+}

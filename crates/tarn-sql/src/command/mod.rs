@@ -1,0 +1,115 @@
+//! Carries out commands.
+
+mod call;
+mod copy;
+mod insert;
+mod show;
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, StringArray};
+use tarn_catalog::DEFAULT_DATABASE;
+use tarn_table::{ErrorKind, Result, same_name};
+
+use crate::parse::Command;
+use crate::query::Order;
+use crate::{Outcome, Rows, Session};
+
+impl Command {
+    pub(crate) async fn run(self, session: &mut Session) -> Result<Outcome> {
+        let shown = |batch| Outcome::Rows(Rows::of(batch));
+        let catalog = session.catalog.clone();
+        Ok(match self {
+            Self::Query(query) => Outcome::Rows(session.plan(query, Order::Any).await?.run().await?),
+            Self::Use(name) => {
+                session.database = catalog.find_database(&name).await?;
+                done(format!("Using database {}", session.database))
+            }
+            Self::CreateDatabase { name, if_absent } => unless(
+                if_absent,
+                ErrorKind::AlreadyExists,
+                catalog.create_database(&name).await.map(|()| done(format!("Created database {name}"))),
+            )?,
+            Self::DropDatabase { name, if_present, cascade } => {
+                let outcome = unless(
+                    if_present,
+                    ErrorKind::NotFound,
+                    catalog
+                        .drop_database(&name, cascade)
+                        .await
+                        .map(|()| done(format!("Dropped database {name}"))),
+                )?;
+                if same_name(&name, &session.database) {
+                    session.database = DEFAULT_DATABASE.into();
+                }
+                outcome
+            }
+            Self::CreateTable { name, if_absent, definition, rows } => {
+                let name = session.table_name(&name)?;
+                unless(
+                    if_absent,
+                    ErrorKind::AlreadyExists,
+                    insert::create_table(session, name, definition, rows).await,
+                )?
+            }
+            Self::DropTable { name, if_present } => {
+                let name = session.table_name(&name)?;
+                unless(
+                    if_present,
+                    ErrorKind::NotFound,
+                    catalog.drop_table(&name).await.map(|()| done(format!("Dropped table {name}"))),
+                )?
+            }
+            Self::ShowDatabases { like } => {
+                shown(show::names("database_name", &catalog.databases().await?, like)?)
+            }
+            Self::ShowTables { database, like } => shown(show::names(
+                "table_name",
+                &catalog.tables(database.as_ref().unwrap_or(&session.database)).await?,
+                like,
+            )?),
+            Self::ShowCreateTable(name) => {
+                let name = catalog.find_table(&session.table_name(&name)?).await?;
+                shown(show::create_statement(&name, &catalog.table_schema(&name).await?)?)
+            }
+            Self::ShowOptions(name) => {
+                shown(show::options(&catalog.table_schema(&session.table_name(&name)?).await?)?)
+            }
+            Self::DescribeDatabase(name) => shown(show::database(&catalog, &name).await?),
+            Self::DescribeTable(name) => {
+                shown(show::table(&catalog.table_schema(&session.table_name(&name)?).await?)?)
+            }
+            Self::DescribeQuery(query) => {
+                shown(show::result(&session.plan(query, Order::Any).await?.schema)?)
+            }
+            Self::Insert(statement) => insert::insert(session, statement).await?,
+            Self::Copy { rows, path, format } => copy::copy(session, rows, path, format).await?,
+            Self::Call { procedure, arguments } => shown(call::call(session, &procedure, arguments).await?),
+        })
+    }
+}
+
+fn done(message: String) -> Outcome {
+    Outcome::Done { message, rows: 0 }
+}
+
+/// `IF EXISTS` and `IF NOT EXISTS`: turns one kind of error into a remark.
+fn unless(tolerated: bool, kind: ErrorKind, outcome: Result<Outcome>) -> Result<Outcome> {
+    match outcome {
+        Err(error) if tolerated && error.kind() == kind => {
+            Ok(done(format!("Nothing to do: {}", error.message())))
+        }
+        other => other,
+    }
+}
+
+fn count_rows(rows: u64) -> String {
+    format!("{rows} row{}", if rows == 1 { "" } else { "s" })
+}
+
+pub(crate) fn text_column<'a, T, S: AsRef<str>>(
+    rows: &'a [T],
+    value: impl Fn(&'a T) -> Option<S>,
+) -> ArrayRef {
+    Arc::new(StringArray::from_iter(rows.iter().map(value)))
+}

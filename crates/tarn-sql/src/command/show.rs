@@ -1,0 +1,109 @@
+//! The results of `SHOW` and `DESCRIBE`.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray};
+use datafusion::arrow::compute::{filter_record_batch, ilike};
+use datafusion::arrow::datatypes::Schema;
+use tarn_catalog::{Catalog, TableName};
+use tarn_table::{Field, Result, TableSchema, paimon_type};
+
+use super::text_column as text;
+
+pub(super) fn names(column: &str, names: &[String], like: Option<String>) -> Result<RecordBatch> {
+    let names = text(names, Some);
+    // Spark's patterns use * where SQL's use %.
+    let wanted = ilike(
+        &names,
+        &StringArray::new_scalar(like.map_or("%".into(), |pattern| pattern.replace('*', "%"))),
+    )?;
+    Ok(filter_record_batch(&RecordBatch::try_from_iter([(column, names)])?, &wanted)?)
+}
+
+pub(super) async fn database(catalog: &Catalog, name: &str) -> Result<RecordBatch> {
+    let name = catalog.find_database(name).await?;
+    let tables: ArrayRef = Arc::new(Int64Array::from(vec![catalog.tables(&name).await?.len() as i64]));
+    Ok(RecordBatch::try_from_iter([("database_name", text(&[name], Some)), ("tables", tables)])?)
+}
+
+pub(super) fn options(schema: &TableSchema) -> Result<RecordBatch> {
+    let options = Vec::from_iter(&schema.options);
+    Ok(RecordBatch::try_from_iter([
+        ("key", text(&options, |option| Some(option.0))),
+        ("value", text(&options, |option| Some(option.1))),
+    ])?)
+}
+
+pub(super) fn table(schema: &TableSchema) -> Result<RecordBatch> {
+    let role = |field: &Field| {
+        let roles = [(&schema.primary_keys, "primary"), (&schema.partition_keys, "partition")];
+        Some(
+            roles
+                .iter()
+                .filter(|(names, _)| names.contains(&field.name))
+                .map(|(_, role)| *role)
+                .collect::<Vec<_>>()
+                .join(", "),
+        )
+        .filter(|roles| !roles.is_empty())
+    };
+    let fields = &schema.fields;
+    Ok(RecordBatch::try_from_iter([
+        ("name", text(fields, |field| Some(&field.name))),
+        ("type", text(fields, |field| Some(field.data_type.kind.to_string()))),
+        (
+            "nullable",
+            Arc::new(BooleanArray::from_iter(fields.iter().map(|field| Some(field.data_type.nullable)))),
+        ),
+        ("key", text(fields, role)),
+        ("comment", text(fields, |field| field.description.as_ref())),
+    ])?)
+}
+
+/// The columns of a query or a file, with the types that `CREATE TABLE AS` would give them.
+pub(super) fn result(schema: &Schema) -> Result<RecordBatch> {
+    let kind = |of| paimon_type(of).map_or_else(|_| of.to_string(), |kind| kind.to_string());
+    Ok(RecordBatch::try_from_iter([
+        ("name", text(schema.fields(), |field| Some(field.name()))),
+        ("type", text(schema.fields(), |field| Some(kind(field.data_type())))),
+    ])?)
+}
+
+pub(super) fn create_statement(name: &TableName, schema: &TableSchema) -> Result<RecordBatch> {
+    let identifier = |name: &str| format!("`{}`", name.replace('`', "``"));
+    let string = |text: &str| format!("'{}'", text.replace('\'', "''"));
+    let list = |names: &[String]| names.iter().map(|name| identifier(name)).collect::<Vec<_>>().join(", ");
+    let comment = |comment: &Option<String>| {
+        comment.as_ref().map_or(String::new(), |comment| format!(" COMMENT {}", string(comment)))
+    };
+
+    let mut elements: Vec<String> = schema
+        .fields
+        .iter()
+        .map(|field| {
+            format!("  {} {}{}", identifier(&field.name), field.data_type, comment(&field.description))
+        })
+        .collect();
+    if !schema.primary_keys.is_empty() {
+        elements.push(format!("  PRIMARY KEY ({}) NOT ENFORCED", list(&schema.primary_keys)));
+    }
+    let mut sql = format!(
+        "CREATE TABLE {}.{} (\n{}\n){}",
+        identifier(name.database()),
+        identifier(name.table()),
+        elements.join(",\n"),
+        comment(&schema.comment)
+    );
+    if !schema.partition_keys.is_empty() {
+        sql += &format!(" PARTITIONED BY ({})", list(&schema.partition_keys));
+    }
+    if !schema.options.is_empty() {
+        let options: Vec<String> = schema
+            .options
+            .iter()
+            .map(|(key, value)| format!("  {} = {}", string(key), string(value)))
+            .collect();
+        sql += &format!(" WITH (\n{}\n)", options.join(",\n"));
+    }
+    Ok(RecordBatch::try_from_iter([("create_table", text(&[sql], Some))])?)
+}

@@ -1,0 +1,109 @@
+//! One value as text, and as JSON.
+
+use std::ops::Range;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
+use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::datatypes::{DataType, Fields};
+use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
+use tarn_table::{Error, Result};
+
+const OPTIONS: FormatOptions<'static> = FormatOptions::new()
+    .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.f"))
+    .with_timestamp_tz_format(Some("%Y-%m-%d %H:%M:%S%.f%:z"));
+
+/// A value as CSV and tables show it; `None` for NULL.
+pub fn cell_text(array: &dyn Array, row: usize) -> Result<Option<String>> {
+    Cells::new(array)?.text(row)
+}
+
+pub(super) struct Cells<'a> {
+    nulls: Option<NullBuffer>,
+    shape: Shape<'a>,
+}
+
+enum Shape<'a> {
+    /// Whether JSON writes it without quotes.
+    Scalar(ArrayFormatter<'a>, bool),
+    List(&'a [i32], Box<Cells<'a>>),
+    Map(&'a [i32], Box<Cells<'a>>, Box<Cells<'a>>),
+    Object(Vec<(String, Cells<'a>)>),
+}
+
+fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+impl<'a> Cells<'a> {
+    pub(super) fn new(array: &'a dyn Array) -> Result<Self> {
+        let inner = |values: &'a ArrayRef| Self::new(values).map(Box::new);
+        let shape = match array.data_type() {
+            DataType::List(_) => {
+                Shape::List(array.as_list::<i32>().value_offsets(), inner(array.as_list::<i32>().values())?)
+            }
+            DataType::Map(..) => Shape::Map(
+                array.as_map().value_offsets(),
+                inner(array.as_map().keys())?,
+                inner(array.as_map().values())?,
+            ),
+            DataType::Struct(fields) => Self::object(fields, array.as_struct().columns())?.shape,
+            of => Shape::Scalar(
+                ArrayFormatter::try_new(array, &OPTIONS)?,
+                of.is_integer() || of.is_floating() || *of == DataType::Boolean,
+            ),
+        };
+        Ok(Self { nulls: array.logical_nulls(), shape })
+    }
+
+    pub(super) fn object(fields: &Fields, arrays: &'a [ArrayRef]) -> Result<Self> {
+        let members =
+            fields.iter().zip(arrays).map(|(field, array)| Ok((quoted(field.name()), Self::new(array)?)));
+        Ok(Self { nulls: None, shape: Shape::Object(members.collect::<Result<_>>()?) })
+    }
+
+    fn is_null(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+    }
+
+    /// Nested values are JSON.
+    pub(super) fn text(&self, row: usize) -> Result<Option<String>> {
+        match &self.shape {
+            _ if self.is_null(row) => Ok(None),
+            Shape::Scalar(formatter, bare) => {
+                let text = formatter
+                    .value(row)
+                    .try_to_string()
+                    .map_err(|cause| Error::invalid(format!("a value cannot be shown: {cause}")))?;
+                Ok(Some(if *bare && text.ends_with("inf") { text.replace("inf", "Infinity") } else { text }))
+            }
+            _ => self.json(row).map(Some),
+        }
+    }
+
+    pub(super) fn json(&self, row: usize) -> Result<String> {
+        let items = |offsets: &[i32]| -> Range<usize> { offsets[row] as usize..offsets[row + 1] as usize };
+        let joined = |parts: &mut dyn Iterator<Item = Result<String>>| {
+            parts.collect::<Result<Vec<_>>>().map(|parts| parts.join(","))
+        };
+        Ok(match &self.shape {
+            _ if self.is_null(row) => "null".into(),
+            Shape::Scalar(_, bare) => match self.text(row)?.unwrap_or_default() {
+                text if *bare && text != "NaN" && !text.ends_with("Infinity") => text,
+                text => quoted(&text),
+            },
+            Shape::List(offsets, elements) => {
+                format!("[{}]", joined(&mut items(offsets).map(|item| elements.json(item)))?)
+            }
+            Shape::Map(offsets, keys, values) => {
+                let pair = |item| {
+                    Ok(format!("{}:{}", quoted(&keys.text(item)?.unwrap_or_default()), values.json(item)?))
+                };
+                format!("{{{}}}", joined(&mut items(offsets).map(pair))?)
+            }
+            Shape::Object(members) => format!(
+                "{{{}}}",
+                joined(&mut members.iter().map(|(name, cells)| Ok(format!("{name}:{}", cells.json(row)?))))?
+            ),
+        })
+    }
+}

@@ -1,0 +1,128 @@
+//! From text to commands. A query stays tokens, for DataFusion to parse.
+
+mod create;
+mod cursor;
+mod statements;
+mod types;
+
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use tarn_table::{Error, Result, TableDefinition};
+
+pub(crate) use types::scalar_type;
+
+use crate::OutputFormat;
+
+/// The parts of a dotted name.
+pub(crate) type Name = Vec<String>;
+
+/// One statement of a script.
+#[derive(Debug, Clone)]
+pub struct Statement {
+    tokens: Vec<TokenWithSpan>,
+}
+
+/// The tokens of a query.
+#[derive(Debug)]
+pub(crate) struct Query(pub(crate) Vec<TokenWithSpan>);
+
+pub(crate) enum Command {
+    Query(Query),
+    Use(String),
+    CreateDatabase {
+        name: String,
+        if_absent: bool,
+    },
+    DropDatabase {
+        name: String,
+        if_present: bool,
+        cascade: bool,
+    },
+    CreateTable {
+        name: Name,
+        if_absent: bool,
+        definition: TableDefinition,
+        rows: Option<Query>,
+    },
+    DropTable {
+        name: Name,
+        if_present: bool,
+    },
+    ShowDatabases {
+        like: Option<String>,
+    },
+    ShowTables {
+        database: Option<String>,
+        like: Option<String>,
+    },
+    ShowCreateTable(Name),
+    ShowOptions(Name),
+    DescribeDatabase(String),
+    DescribeTable(Name),
+    DescribeQuery(Query),
+    Insert(Insert),
+    Copy {
+        rows: Query,
+        path: String,
+        format: Option<OutputFormat>,
+    },
+    /// Each argument has its name if one was given; a NULL argument is `None`.
+    Call {
+        procedure: Name,
+        arguments: Vec<(Option<String>, Option<String>)>,
+    },
+}
+
+pub(crate) struct Insert {
+    pub(crate) table: Name,
+    pub(crate) columns: Option<Vec<String>>,
+    /// The values of `PARTITION (column = value)`.
+    pub(crate) constants: Vec<(String, Option<String>)>,
+    pub(crate) rows: Query,
+}
+
+fn tokenize(script: &str) -> Result<Vec<TokenWithSpan>> {
+    let script = script.strip_prefix('\u{feff}').unwrap_or(script);
+    Tokenizer::new(&GenericDialect, script)
+        .tokenize_with_location()
+        .map_err(|cause| Error::invalid(format!("syntax error: {cause}")))
+}
+
+fn is_blank(token: &TokenWithSpan) -> bool {
+    matches!(token.token, Token::Whitespace(_))
+}
+
+impl Statement {
+    /// Cuts a script at its semicolons.
+    pub fn split(script: &str) -> Result<Vec<Self>> {
+        let mut statements = vec![Vec::new()];
+        for token in tokenize(script)? {
+            match (statements.last_mut(), &token.token) {
+                (Some(tokens), Token::Whitespace(_)) if tokens.is_empty() => {}
+                (Some(tokens), other) if *other != Token::SemiColon => tokens.push(token),
+                _ => statements.push(Vec::new()),
+            }
+        }
+        Ok(statements.into_iter().filter(|tokens| !tokens.is_empty()).map(|tokens| Self { tokens }).collect())
+    }
+
+    /// Whether a shell can stop reading: the text is blank, or ends with a semicolon outside quotes.
+    pub fn is_complete(script: &str) -> bool {
+        match tokenize(script) {
+            Ok(tokens) => tokens
+                .iter()
+                .rfind(|token| !is_blank(token))
+                .is_none_or(|last| last.token == Token::SemiColon),
+            Err(error) => !["Unterminated", "EOF"].iter().any(|open| error.message().contains(open)),
+        }
+    }
+
+    /// The line of the script that it starts on.
+    pub fn line(&self) -> u64 {
+        self.tokens[0].span.start.line
+    }
+
+    pub(crate) fn parse(self) -> Result<Command> {
+        statements::parse(cursor::Cursor::new(self.tokens))
+    }
+}

@@ -1,0 +1,174 @@
+//! Tells one kind of statement from another, and parses the short ones.
+
+use datafusion::sql::sqlparser::tokenizer::Token;
+use tarn_table::{Error, Result};
+
+use super::cursor::Cursor;
+use super::{Command, Insert, Query, create, tokenize};
+
+const VERBS: [&str; 12] = [
+    "SELECT", "WITH", "VALUES", "EXPLAIN", "INSERT", "CREATE", "DROP", "SHOW", "DESCRIBE", "COPY", "CALL",
+    "USE",
+];
+
+pub(super) fn parse(mut cursor: Cursor) -> Result<Command> {
+    let command = command(&mut cursor)?;
+    cursor.end().map(|()| command)
+}
+
+fn command(cursor: &mut Cursor) -> Result<Command> {
+    Ok(match () {
+        () if cursor.at_query() || cursor.is_word(0, "EXPLAIN") => Command::Query(cursor.query()),
+        () if cursor.take_words("INSERT INTO") => Command::Insert(insert(cursor)?),
+        () if cursor.take_words("CREATE TABLE") => create::create_table(cursor)?,
+        () if cursor.take_words("CREATE DATABASE|SCHEMA") => Command::CreateDatabase {
+            if_absent: cursor.take_words("IF NOT EXISTS"),
+            name: cursor.identifier()?,
+        },
+        () if cursor.take_words("DROP TABLE") => {
+            let command =
+                Command::DropTable { if_present: cursor.take_words("IF EXISTS"), name: cursor.name()? };
+            cursor.take_words("PURGE");
+            command
+        }
+        () if cursor.take_words("DROP DATABASE|SCHEMA") => Command::DropDatabase {
+            if_present: cursor.take_words("IF EXISTS"),
+            name: cursor.identifier()?,
+            cascade: !cursor.take_words("RESTRICT") && cursor.take_words("CASCADE"),
+        },
+        () if cursor.take_words("USE DATABASE|SCHEMA") || cursor.take_words("USE") => {
+            Command::Use(cursor.identifier()?)
+        }
+        () if cursor.take_words("SHOW") => show(cursor)?,
+        () if cursor.take_words("DESCRIBE|DESC") => describe(cursor)?,
+        () if cursor.take_words("COPY") => copy(cursor)?,
+        () if cursor.take_words("CALL") => {
+            Command::Call { procedure: cursor.name()?, arguments: cursor.list(argument)? }
+        }
+        () => return Err(unknown(cursor)),
+    })
+}
+
+fn unknown(cursor: &Cursor) -> Error {
+    let word = |ahead| cursor.peek(ahead).to_string().to_uppercase();
+    let known = format!("statements start with {}", VERBS.join(", "));
+    if cursor.is_word(0, "CREATE|DROP|INSERT|ALTER|MERGE") {
+        Error::unsupported(format!("{} {} is not supported", word(0), word(1))).with_suggestion(
+            &word(1),
+            ["TABLE", "DATABASE", "INTO"].into_iter().filter(|near| *near != word(1)),
+        )
+    } else if cursor.is_word(0, "UPDATE|DELETE|TRUNCATE|SET|RESET|GRANT|REVOKE|BEGIN|COMMIT|ROLLBACK") {
+        Error::unsupported(format!("{} is not supported", word(0))).with_help(known)
+    } else {
+        cursor.expected("a statement").with_help(known).with_suggestion(&word(0), VERBS)
+    }
+}
+
+fn insert(cursor: &mut Cursor) -> Result<Insert> {
+    cursor.take_words("TABLE");
+    let table = cursor.name()?;
+    let mut constants = Vec::new();
+    if cursor.take_words("PARTITION") {
+        let partition = |cursor: &mut Cursor| {
+            Ok((cursor.identifier()?, cursor.take(Token::Eq).then(|| cursor.literal()).transpose()?))
+        };
+        constants
+            .extend(cursor.list(partition)?.into_iter().filter_map(|(column, value)| Some((column, value?))));
+    }
+    let columns = (*cursor.peek(0) == Token::LParen && !cursor.at_query())
+        .then(|| cursor.list(Cursor::identifier))
+        .transpose()?;
+    if !cursor.at_query() {
+        return Err(cursor.expected("VALUES or SELECT"));
+    }
+    Ok(Insert { table, columns, constants, rows: cursor.query() })
+}
+
+fn show(cursor: &mut Cursor) -> Result<Command> {
+    let like = |cursor: &mut Cursor| cursor.take_words("LIKE").then(|| cursor.string()).transpose();
+    Ok(match () {
+        () if cursor.take_words("DATABASES|SCHEMAS") => Command::ShowDatabases { like: like(cursor)? },
+        () if cursor.take_words("TABLES") => Command::ShowTables {
+            database: cursor.take_words("IN|FROM").then(|| cursor.identifier()).transpose()?,
+            like: like(cursor)?,
+        },
+        () if cursor.take_words("CREATE TABLE") => Command::ShowCreateTable(cursor.name()?),
+        () if cursor.take_words("COLUMNS IN|FROM") => Command::DescribeTable(cursor.name()?),
+        () if cursor.take_words("TBLPROPERTIES") => Command::ShowOptions(cursor.name()?),
+        () => return Err(cursor.expected("DATABASES, TABLES, CREATE TABLE, COLUMNS IN or TBLPROPERTIES")),
+    })
+}
+
+fn describe(cursor: &mut Cursor) -> Result<Command> {
+    let mut take_unless_last =
+        |words| *cursor.peek(1) != Token::EOF && *cursor.peek(1) != Token::Period && cursor.take_words(words);
+    if take_unless_last("DATABASE|SCHEMA") {
+        return Ok(Command::DescribeDatabase(cursor.identifier()?));
+    }
+    take_unless_last("TABLE");
+    take_unless_last("EXTENDED");
+    let start = cursor.position;
+    if cursor.at_query() {
+        return Ok(Command::DescribeQuery(cursor.query()));
+    }
+    match cursor.name() {
+        Ok(name) if !name.concat().contains('$') => Ok(Command::DescribeTable(name)),
+        _ => {
+            cursor.position = start;
+            all_rows_of(cursor).map(Command::DescribeQuery)
+        }
+    }
+}
+
+/// `SELECT * FROM` the table or file that is named here.
+fn all_rows_of(cursor: &mut Cursor) -> Result<Query> {
+    let start = cursor.position;
+    if cursor.string().is_err() {
+        cursor.name()?;
+    }
+    Ok(Query([tokenize("SELECT * FROM ")?, cursor.since(start)].concat()))
+}
+
+fn copy(cursor: &mut Cursor) -> Result<Command> {
+    let rows = if cursor.at_query() { bracketed_query(cursor)? } else { all_rows_of(cursor)? };
+    cursor.expect_words("TO").map_err(|error| {
+        error
+            .with_help("write COPY (query) TO 'file'; to load a file, use INSERT INTO t SELECT * FROM 'file'")
+    })?;
+    let path = cursor.string()?;
+    let word = |cursor: &mut Cursor| cursor.string().or_else(|_| cursor.identifier());
+    let mut format = cursor.take_words("STORED AS").then(|| word(cursor)).transpose()?;
+    if cursor.take_words("WITH|OPTIONS") || *cursor.peek(0) == Token::LParen {
+        cursor.list(|cursor| {
+            if cursor.take_words("FORMAT") {
+                format = Some(word(cursor)?);
+            } else if !cursor.take_words("HEADER TRUE") && !cursor.take_words("HEADER") {
+                return Err(cursor.expected("FORMAT or HEADER"));
+            }
+            Ok(())
+        })?;
+    }
+    Ok(Command::Copy { rows, path, format: format.map(|format| format.parse()).transpose()? })
+}
+
+fn bracketed_query(cursor: &mut Cursor) -> Result<Query> {
+    let start = cursor.position;
+    cursor.expect(Token::LParen)?;
+    let mut depth = 1;
+    while depth > 0 {
+        match cursor.peek(0) {
+            Token::LParen => depth += 1,
+            Token::RParen => depth -= 1,
+            Token::EOF => return Err(cursor.expected(")")),
+            _ => {}
+        }
+        cursor.advance();
+    }
+    Ok(Query(cursor.since(start)))
+}
+
+fn argument(cursor: &mut Cursor) -> Result<(Option<String>, Option<String>)> {
+    let name = (*cursor.peek(1) == Token::RArrow).then(|| cursor.identifier()).transpose()?;
+    cursor.take(Token::RArrow);
+    Ok((name, cursor.literal()?))
+}

@@ -1,0 +1,97 @@
+//! Files named by path or glob, read as `tarn ingest` reads them.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::stats::Precision;
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use futures::stream::{self, StreamExt};
+use tarn_ingest::{FileSet, ReadOptions};
+use tarn_table::{Field, Result, arrow_field};
+
+use super::exec::ScanExec;
+use super::{Relation, lower_case};
+use crate::error::blocking;
+use crate::query::Order;
+
+#[derive(Debug)]
+struct Files {
+    pattern: String,
+    files: Arc<FileSet>,
+    columns: Vec<Field>,
+    schema: SchemaRef,
+    in_order: bool,
+}
+
+impl Relation {
+    pub(crate) async fn files(pattern: &str, order: Order) -> Result<Self> {
+        let patterns = [pattern.to_owned()];
+        let (columns, files) = blocking(move || {
+            let files = FileSet::find(&patterns, ReadOptions::default())?.without_envelopes();
+            Ok((files.columns()?, Arc::new(files)))
+        })
+        .await?;
+        let schema = Arc::new(Schema::new(columns.iter().map(arrow_field).collect::<Vec<_>>()));
+        let provider = Files {
+            pattern: pattern.into(),
+            files,
+            columns,
+            schema: lower_case(&schema),
+            in_order: order == Order::AsStored,
+        };
+        Ok(Self { schema, provider: Arc::new(provider) })
+    }
+}
+
+#[async_trait]
+impl TableProvider for Files {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
+        let projection = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
+        let columns: Arc<[Field]> = projection.iter().map(|column| self.columns[*column].clone()).collect();
+        let (files, count) = (self.files.clone(), self.files.file_count());
+        let partitions = if self.in_order { 1 } else { count.min(state.config().target_partitions()) };
+        let open = move |partition: usize| {
+            let (sender, mut batches) = tokio::sync::mpsc::channel(2);
+            let (files, columns) = (files.clone(), columns.clone());
+            let reading = tokio::task::spawn_blocking(move || {
+                let mut mine = (partition..count).step_by(partitions).take_while(|_| !sender.is_closed());
+                mine.try_for_each(|file| {
+                    files.read(file, &columns, &mut |batch| sender.blocking_send(batch).is_ok())
+                })
+            });
+            // However the reader ends, the stream must not end as if it had read everything.
+            let failure =
+                async move { reading.await.map_err(crate::error::task_failure).flatten().err().map(Err) };
+            stream::poll_fn(move |context| batches.poll_recv(context))
+                .map(Ok)
+                .chain(stream::once(failure).filter_map(std::future::ready))
+                .boxed()
+        };
+        let facts = vec![("path", self.pattern.clone()), ("files", count.to_string())];
+        Ok(Arc::new(ScanExec::new(
+            "FileScan",
+            facts,
+            Arc::new(self.schema.project(&projection)?),
+            partitions,
+            Precision::Absent,
+            Box::new(open),
+        )))
+    }
+}

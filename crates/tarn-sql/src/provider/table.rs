@@ -1,0 +1,114 @@
+//! A Paimon table.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::stats::Precision;
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use tarn_table::{Predicate, Split, Table};
+
+use super::exec::ScanExec;
+use super::{Relation, filter, lower_case};
+use crate::error::to_datafusion;
+use crate::query::Order;
+
+/// A smaller table is read as one partition, so its rows come in the same order every time.
+const MIN_PARTITION_ROWS: u64 = 20_000;
+
+#[derive(Debug)]
+struct PaimonTable {
+    table: Table,
+    schema: SchemaRef,
+    in_order: bool,
+}
+
+impl Relation {
+    pub(crate) fn table(table: Table, order: Order) -> Self {
+        let schema = table.arrow_schema();
+        let in_order = order == Order::AsStored && table.schema().primary_keys.is_empty();
+        Self { provider: Arc::new(PaimonTable { schema: lower_case(&schema), table, in_order }), schema }
+    }
+}
+
+#[async_trait]
+impl TableProvider for PaimonTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        let support = |expr: &&Expr| match filter::translate(expr, &self.schema) {
+            Some((_, true)) => TableProviderFilterPushDown::Exact,
+            Some((_, false)) => TableProviderFilterPushDown::Inexact,
+            None => TableProviderFilterPushDown::Unsupported,
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let projection = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+        let schema = Arc::new(self.schema.project(&projection)?);
+        let mut facts =
+            vec![("table", self.table.name().to_owned()), ("columns", projection.len().to_string())];
+        let mut scan = self.table.scan().project(projection);
+        if !filters.is_empty() {
+            scan = scan.filter(Predicate::And(
+                filters.iter().filter_map(|expr| Some(filter::translate(expr, &self.schema)?.0)).collect(),
+            ));
+            facts.push((
+                "filter",
+                filters.iter().map(|expr| expr.human_display().to_string()).collect::<Vec<_>>().join(" AND "),
+            ));
+        }
+        let parallelism = if self.in_order { 1 } else { state.config().target_partitions() };
+        let plan = scan.plan(parallelism).await.map_err(to_datafusion)?;
+        facts.extend([
+            ("snapshot", plan.snapshot.map_or("none".into(), |id| id.to_string())),
+            ("files", plan.files.to_string()),
+        ]);
+
+        let stored_rows: u64 = plan.splits.iter().map(Split::rows).sum();
+        let rows = plan
+            .exact_rows
+            .map_or(Precision::Inexact(stored_rows as usize), |rows| Precision::Exact(rows as usize));
+        let partitions = share_out(plan.splits, parallelism.min((stored_rows / MIN_PARTITION_ROWS) as usize));
+        Ok(Arc::new(ScanExec::new(
+            "PaimonScan",
+            facts,
+            schema,
+            partitions.len(),
+            rows,
+            Box::new(move |partition| scan.read(partitions[partition].clone())),
+        )))
+    }
+}
+
+/// Gives each split to the reader with the least to do, largest first.
+fn share_out(mut splits: Vec<Split>, readers: usize) -> Vec<Vec<Split>> {
+    let readers = readers.min(splits.len());
+    if readers <= 1 {
+        return vec![splits];
+    }
+    splits.sort_by_key(|split| std::cmp::Reverse(split.rows()));
+    let mut shares = vec![(0, Vec::new()); readers];
+    for split in splits {
+        let (rows, share) = shares.iter_mut().min_by_key(|(rows, _)| *rows).expect("there is a reader");
+        *rows += split.rows();
+        share.push(split);
+    }
+    shares.into_iter().map(|(_, share)| share).collect()
+}

@@ -1,0 +1,134 @@
+//! Plans and runs a query with DataFusion.
+//!
+//! DataFusion matches names by case, and our users' engines do not. So it sees every name in lower
+//! case, in queries and in tables alike, and results get their spelling back on the way out.
+
+mod dialect;
+mod relations;
+mod spelling;
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::execution::context::SQLOptions;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execute_stream;
+use datafusion::prelude::SessionConfig;
+use datafusion::sql::parser::{DFParserBuilder, Statement};
+use datafusion::sql::sqlparser::ast;
+use futures::StreamExt;
+use tarn_catalog::DEFAULT_DATABASE;
+use tarn_table::{Error, Result, Runtime};
+
+use crate::error::OrError;
+use crate::parse::Query;
+use crate::{Rows, Session};
+use spelling::Spellings;
+
+pub(crate) const CATALOG: &str = "tarn";
+
+pub(crate) fn new_state(runtime: &Runtime) -> Result<SessionState> {
+    let mut config = SessionConfig::new()
+        .with_target_partitions(runtime.threads())
+        .with_default_catalog_and_schema(CATALOG, DEFAULT_DATABASE);
+    let options = config.options_mut();
+    // 0.1 is exact in Flink and Spark, and an amount must not pass through a float.
+    options.sql_parser.parse_float_as_decimal = true;
+    options.execution.sort_spill_reservation_bytes =
+        options.execution.sort_spill_reservation_bytes.min(runtime.memory_limit() / 32);
+    let environment =
+        RuntimeEnvBuilder::new().with_memory_limit(runtime.memory_limit() / 2, 1.0).build_arc().or_error()?;
+    let builder =
+        SessionStateBuilder::new().with_default_features().with_config(config).with_runtime_env(environment);
+    Ok(builder.with_type_planner(Arc::new(dialect::PaimonTypes)).build())
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Order {
+    Any,
+    /// Rows of files and append tables keep their order, so that among equals the later one wins.
+    AsStored,
+}
+
+pub(crate) struct Planned {
+    state: SessionState,
+    plan: LogicalPlan,
+    /// With names as the user and the tables spell them.
+    pub(crate) schema: SchemaRef,
+}
+
+impl Session {
+    pub(crate) async fn plan(&self, query: Query, order: Order) -> Result<Planned> {
+        let mut tokens = query.0;
+        let mut spellings = Spellings::lower(&mut tokens);
+        dialect::rewrite_tokens(&mut tokens);
+        let mut statement = parse(tokens)?;
+
+        let mut state = self.state.clone();
+        state.config_mut().options_mut().catalog.default_schema = self.database.to_lowercase();
+        state.config_mut().options_mut().optimizer.enable_round_robin_repartition = order == Order::Any;
+        let files = dialect::name_files(query_of(&mut statement)?);
+        relations::register(self, &mut state, &statement, &files, order, &mut spellings).await?;
+        dialect::rewrite_query(query_of(&mut statement)?, &spellings);
+
+        let plan = state.statement_to_plan(statement).await.or_error()?;
+        SQLOptions::new()
+            .with_allow_ddl(false)
+            .with_allow_dml(false)
+            .with_allow_statements(false)
+            .verify_plan(&plan)
+            .or_error()?;
+        let fields = plan.schema().iter().map(|(table, field)| {
+            field.as_ref().clone().with_name(spellings.column(table.map(|table| table.table()), field.name()))
+        });
+        Ok(Planned { schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())), state, plan })
+    }
+}
+
+fn parse(tokens: Vec<datafusion::sql::sqlparser::tokenizer::TokenWithSpan>) -> Result<Statement> {
+    let mut statements = DFParserBuilder::new(tokens).build().or_error()?.parse_statements().or_error()?;
+    statements
+        .pop_front()
+        .ok_or_else(|| Error::invalid("syntax error: expected a query, but the statement ends"))
+}
+
+fn query_of(statement: &mut Statement) -> Result<&mut ast::Query> {
+    let inner = match statement {
+        Statement::Explain(explain) => return query_of(&mut explain.statement),
+        Statement::Statement(inner) => Some(&mut **inner),
+        _ => None,
+    };
+    match inner {
+        Some(ast::Statement::Query(query)) => Ok(query),
+        _ => Err(Error::unsupported("only a query can stand here").with_help("give a SELECT")),
+    }
+}
+
+impl Planned {
+    pub(crate) async fn run(self) -> Result<Rows> {
+        let physical = self.state.create_physical_plan(&self.plan).await.or_error()?;
+        // Coercion can settle types that the logical plan left open.
+        let settled = physical.schema();
+        let fields = settled
+            .fields()
+            .iter()
+            .zip(self.schema.fields())
+            .map(|(field, named)| field.as_ref().clone().with_name(named.name()).with_nullable(true));
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let named = schema.clone();
+        let batches = execute_stream(physical, self.state.task_ctx())
+            .or_error()?
+            .map(move |batch| rename(&batch.or_error()?, &named));
+        Ok(Rows::new(schema, batches.boxed()))
+    }
+}
+
+/// The same arrays under the names of `schema`.
+pub(crate) fn rename(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let options =
+        RecordBatchOptions::new().with_row_count(Some(batch.num_rows())).with_match_field_names(false);
+    Ok(RecordBatch::try_new_with_options(schema.clone(), batch.columns().to_vec(), &options)?)
+}

@@ -1,0 +1,135 @@
+//! One user's connection to a warehouse.
+
+use std::collections::HashMap;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::execution::SessionState;
+use futures::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
+use tarn_catalog::{Catalog, DEFAULT_DATABASE, TableName};
+use tarn_table::{Error, Result};
+
+use crate::parse::{Name, Statement};
+use crate::provider::Relation;
+use crate::query;
+
+pub struct Session {
+    pub(crate) catalog: Catalog,
+    pub(crate) database: String,
+    pub(crate) state: SessionState,
+    /// By lower-case name.
+    pub(crate) memory_tables: HashMap<String, Relation>,
+    pub(crate) warnings: Vec<String>,
+}
+
+#[non_exhaustive]
+pub enum Outcome {
+    Rows(Rows),
+    /// A statement with no result took effect.
+    Done {
+        message: String,
+        rows: u64,
+    },
+}
+
+/// A result, computed as it is read.
+pub struct Rows {
+    schema: SchemaRef,
+    batches: BoxStream<'static, Result<RecordBatch>>,
+}
+
+impl Rows {
+    pub(crate) fn new(schema: SchemaRef, batches: BoxStream<'static, Result<RecordBatch>>) -> Self {
+        Self { schema, batches }
+    }
+
+    pub(crate) fn of(batch: RecordBatch) -> Self {
+        Self::new(batch.schema(), stream::iter([Ok(batch)]).boxed())
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+}
+
+impl Stream for Rows {
+    type Item = Result<RecordBatch>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.batches.poll_next_unpin(context)
+    }
+}
+
+impl Session {
+    pub fn new(catalog: Catalog) -> Result<Self> {
+        let state = query::new_state(catalog.runtime())?;
+        Ok(Self {
+            catalog,
+            database: DEFAULT_DATABASE.into(),
+            state,
+            memory_tables: HashMap::new(),
+            warnings: Vec::new(),
+        })
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    /// The database that unqualified names are in.
+    pub fn database(&self) -> &str {
+        &self.database
+    }
+
+    /// Makes rows in memory a table of this session alone. It hides a stored table of the same name.
+    pub fn register(&mut self, name: &str, schema: SchemaRef, batches: Vec<RecordBatch>) -> Result<()> {
+        self.memory_tables.insert(name.to_lowercase(), Relation::in_memory(&schema, batches)?);
+        Ok(())
+    }
+
+    pub async fn run(&mut self, statement: Statement) -> Result<Outcome> {
+        Box::pin(statement.parse()?.run(self)).await
+    }
+
+    /// Runs a script, and returns the rows of its last statement.
+    pub async fn query(&mut self, script: &str) -> Result<Vec<RecordBatch>> {
+        let mut batches = Vec::new();
+        for statement in Statement::split(script)? {
+            batches = match self.run(statement).await? {
+                Outcome::Rows(rows) => rows.try_collect().await?,
+                Outcome::Done { .. } => Vec::new(),
+            };
+        }
+        Ok(batches)
+    }
+
+    /// What statements since the last call had to say, beside their results.
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.warnings)
+    }
+
+    /// The names of all SQL functions.
+    pub fn function_names(&self) -> Vec<String> {
+        self.state
+            .scalar_functions()
+            .keys()
+            .chain(self.state.aggregate_functions().keys())
+            .chain(self.state.window_functions().keys())
+            .cloned()
+            .collect()
+    }
+
+    pub(crate) fn table_name(&self, name: &Name) -> Result<TableName> {
+        match &name[..] {
+            [table] => TableName::new(&self.database, table),
+            [database, table] => TableName::new(database, table),
+            [catalog, database, table] if catalog.eq_ignore_ascii_case(query::CATALOG) => {
+                TableName::new(database, table)
+            }
+            _ => Err(Error::invalid(format!("{} is not the name of a table", name.join(".")))
+                .with_help("write database.table")),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Flags and subcommands.
+
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand};
+use tarn_catalog::{DEFAULT_DATABASE, TableName};
+use tarn_ingest::{EpochUnit, Format};
+use tarn_sql::OutputFormat;
+
+/// A streaming lakehouse in one binary: changes in, Apache Paimon tables out.
+#[derive(Parser)]
+#[command(name = "tarn", version, after_help = "Start with: tarn demo")]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    pub(crate) settings: SettingFlags,
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+/// What may also stand in `tarn.toml`.
+#[derive(Args, Default, serde::Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub(crate) struct SettingFlags {
+    /// The folder that holds the tables [default: ./warehouse]
+    #[arg(short, long, global = true, env = "TARN_WAREHOUSE", value_name = "FOLDER", display_order = 100)]
+    pub(crate) warehouse: Option<String>,
+    /// Memory to work within, such as 2GB [default: half of the machine's]
+    #[arg(long, global = true, env = "TARN_MEMORY_LIMIT", value_name = "SIZE", display_order = 101)]
+    #[serde(alias = "memory_limit")]
+    pub(crate) memory_limit: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run SQL from -c, -f or standard input, or open a shell on a terminal
+    #[command(
+        after_help = "Examples:\n  tarn sql -c \"SELECT * FROM 'claims/*.parquet' LIMIT 5\"\n  tarn sql -f nightly.sql --format csv > result.csv"
+    )]
+    Sql(Sql),
+    /// Load files or change streams into a table, creating it if need be
+    #[command(
+        after_help = "Examples:\n  tarn ingest dw.claims claims/*.csv.gz\n  tarn ingest dw.policy --primary-key company,policy_no - < debezium.jsonl"
+    )]
+    Ingest(Ingest),
+    /// Stitch three out-of-order streams into one table, and check it against a batch recompute
+    Demo(Demo),
+}
+
+#[derive(Args)]
+pub(crate) struct Sql {
+    /// Statements to run; may be given several times
+    #[arg(short, long = "command", value_name = "SQL", allow_hyphen_values = true)]
+    pub(crate) commands: Vec<String>,
+    /// A script to run after any -c
+    #[arg(short, long, value_name = "FILE")]
+    pub(crate) file: Option<PathBuf>,
+    /// How to print results
+    #[arg(long, default_value = "table", value_parser = PossibleValuesParser::new(["table", "csv", "json", "jsonl"]).try_map(|name| name.parse::<OutputFormat>()))]
+    pub(crate) format: OutputFormat,
+}
+
+#[derive(Args)]
+pub(crate) struct Ingest {
+    #[arg(value_name = "DB.TABLE", value_parser = |name: &str| TableName::parse(name, DEFAULT_DATABASE))]
+    pub(crate) table: TableName,
+    /// Files, folders or globs, plain or in gzip or zstd; - is standard input
+    #[arg(value_name = "PATH", required = true)]
+    pub(crate) paths: Vec<String>,
+    /// csv, jsonl, json, parquet, orc, avro, debezium-json, canal-json, maxwell-json, ogg-json or aws-dms-json [default: detected]
+    #[arg(long)]
+    pub(crate) format: Option<Format>,
+    /// The key of a table that is created
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub(crate) primary_key: Vec<String>,
+    /// Take only the changes of this source table
+    #[arg(long, value_name = "[DB.]TABLE")]
+    pub(crate) source_table: Option<String>,
+    /// Load the known columns even if the input has others
+    #[arg(long)]
+    pub(crate) ignore_unknown_columns: bool,
+    /// The text's encoding, such as gb18030 [default: UTF-8, or UTF-16 with a byte order mark]
+    #[arg(long)]
+    pub(crate) encoding: Option<String>,
+    /// What separates CSV fields [default: comma, semicolon, tab or pipe, as in the header]
+    #[arg(long, value_name = "CHAR", value_parser = delimiter)]
+    pub(crate) delimiter: Option<u8>,
+    /// What a number in a timestamp column counts: s, ms, us or ns
+    #[arg(long, value_name = "UNIT")]
+    pub(crate) epoch_unit: Option<EpochUnit>,
+    /// What a bad record does: it fails the load, and nothing is committed
+    #[arg(long, value_name = "ACTION", default_value = "fail", value_parser = ["fail"])]
+    on_error: String,
+}
+
+#[derive(Args)]
+pub(crate) struct Demo {
+    /// How many policies to generate
+    #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(100..=10_000_000))]
+    pub(crate) policies: u32,
+}
+
+fn delimiter(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        b"\\t" | b"tab" => Ok(b'\t'),
+        [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
+        _ => Err("give one ASCII character, or tab"),
+    }
+}

@@ -4,6 +4,7 @@
 //! case, in queries and in tables alike, and results get their spelling back on the way out.
 
 mod dialect;
+mod far_dates;
 mod relations;
 mod spelling;
 
@@ -13,7 +14,7 @@ use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::SessionConfig;
@@ -43,7 +44,9 @@ pub(crate) fn new_state(runtime: &Runtime) -> Result<SessionState> {
         RuntimeEnvBuilder::new().with_memory_limit(runtime.memory_limit() / 2, 1.0).build_arc().or_error()?;
     let builder =
         SessionStateBuilder::new().with_default_features().with_config(config).with_runtime_env(environment);
-    Ok(builder.with_type_planner(Arc::new(dialect::PaimonTypes)).build())
+    let mut state = builder.with_type_planner(Arc::new(dialect::PaimonTypes)).build();
+    state.register_function_rewrite(Arc::new(far_dates::FarDates)).or_error()?;
+    Ok(state)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

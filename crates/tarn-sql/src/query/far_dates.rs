@@ -1,0 +1,64 @@
+//! Keeps `valid_to = '9999-12-31'` working.
+//!
+//! DataFusion compares a timestamp with text or a date in nanoseconds, which end in 2262. Before it
+//! can, such operands are cast to microseconds.
+
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::DFSchema;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::Transformed;
+use datafusion::error::Result;
+use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator, cast};
+
+#[derive(Debug)]
+pub(super) struct FarDates;
+
+impl FunctionRewrite for FarDates {
+    fn name(&self) -> &str {
+        "far_dates"
+    }
+
+    fn rewrite(&self, mut expr: Expr, schema: &DFSchema, _: &ConfigOptions) -> Result<Transformed<Expr>> {
+        let mut operands = operands_of_one_type(&mut expr);
+        let types: Vec<_> = operands.iter().map(|operand| operand.get_type(schema).ok()).collect();
+        let zone = types.iter().flatten().find_map(|of| match of {
+            DataType::Timestamp(unit, zone) if *unit != TimeUnit::Nanosecond => Some(zone.clone()),
+            _ => None,
+        });
+        let Some(zone) = zone else { return Ok(Transformed::no(expr)) };
+        let mut changed = false;
+        for (operand, of) in operands.iter_mut().zip(&types) {
+            if matches!(of, Some(DataType::Utf8 | DataType::Utf8View | DataType::Date32)) {
+                **operand =
+                    cast(std::mem::take(*operand), DataType::Timestamp(TimeUnit::Microsecond, zone.clone()));
+                changed = true;
+            }
+        }
+        Ok(Transformed::new_transformed(expr, changed))
+    }
+}
+
+/// The operands that coercion will bring to a common type.
+fn operands_of_one_type(expr: &mut Expr) -> Vec<&mut Expr> {
+    use Operator::*;
+    match expr {
+        Expr::BinaryExpr(binary)
+            if matches!(
+                binary.op,
+                Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom
+            ) =>
+        {
+            vec![&mut binary.left, &mut binary.right]
+        }
+        Expr::Between(between) => vec![&mut between.expr, &mut between.low, &mut between.high],
+        Expr::InList(list) => list.list.iter_mut().chain([&mut *list.expr]).collect(),
+        Expr::Case(case) => case
+            .when_then_expr
+            .iter_mut()
+            .map(|(_, then)| &mut **then)
+            .chain(case.else_expr.as_deref_mut())
+            .collect(),
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,7 @@
+//! The product as users run it, as one test program so that DataFusion links once.
+
+mod change_streams;
+mod command_line;
+mod files;
+mod sqllogic;
+mod support;

@@ -1,7 +1,7 @@
 //! Keeps `valid_to = '9999-12-31'` working.
 //!
-//! DataFusion compares a timestamp with text or a date in nanoseconds, which end in 2262. Before it
-//! can, such operands are cast to microseconds.
+//! DataFusion compares a timestamp with text, a date or `now()` in nanoseconds, which end in 2262.
+//! Before it can, such operands are cast to microseconds.
 
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::DFSchema;
@@ -29,7 +29,8 @@ impl FunctionRewrite for FarDates {
         let Some(zone) = zone else { return Ok(Transformed::no(expr)) };
         let mut changed = false;
         for (operand, of) in operands.iter_mut().zip(&types) {
-            if matches!(of, Some(DataType::Utf8 | DataType::Utf8View | DataType::Date32)) {
+            let is_now = matches!(operand, Expr::ScalarFunction(call) if call.name() == "now");
+            if is_now || matches!(of, Some(DataType::Utf8 | DataType::Utf8View | DataType::Date32)) {
                 **operand =
                     cast(std::mem::take(*operand), DataType::Timestamp(TimeUnit::Microsecond, zone.clone()));
                 changed = true;

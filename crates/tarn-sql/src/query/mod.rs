@@ -71,6 +71,7 @@ impl Session {
         let mut statement = parse(tokens)?;
 
         let mut state = self.state.clone();
+        state.mark_start_execution();
         state.config_mut().options_mut().catalog.default_schema = self.database.to_lowercase();
         state.config_mut().options_mut().optimizer.enable_round_robin_repartition = order == Order::Any;
         let files = dialect::name_files(query_of(&mut statement)?);

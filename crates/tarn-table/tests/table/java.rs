@@ -259,3 +259,24 @@ async fn every_scalar_type_works_as_a_key_and_as_a_partition() {
         }
     }
 }
+
+#[tokio::test]
+async fn we_read_and_extend_the_orc_tables_that_java_writes() {
+    let Some(golden) = shared("golden") else { return };
+    let Some(mut pair) = Pair::start(JavaPaimon::CURRENT) else { return };
+    let source = crate::golden::open(&golden, "all_types").await.unwrap();
+    let schema = json!({"fields": source.schema().fields, "primaryKeys": ["id"], "partitionKeys": [], "options": {"bucket": "2", "file.format": "orc"}});
+    let (folder, mut all) = (pair.folder("orc"), rows(&source).await);
+    pair.java.call("create", &folder, json!({"schema": schema}));
+    let table = Table::open("orc", Storage::local(&folder).unwrap(), runtime()).await.unwrap();
+    all[1]["c_ts6"] = "9999-12-31 23:59:59.999999".into();
+    pair.call("write", &table, json!({"rows": all}));
+    all[2]["_kind"] = "-D".into();
+    pair.call("write", &table, json!({"rows": all[2..9]}));
+    assert_eq!(pair.agree(&table, "as Java wrote it").await.len(), all.len() - 1);
+
+    commit(&table, &[json!({"id": all[0]["id"], "c_string": "ours"})]).await;
+    let mixed = pair.agree(&table, "with a Parquet file of ours").await;
+    table.compact(None).await.unwrap();
+    assert_eq!(pair.agree(&table, "after our compaction").await, mixed);
+}

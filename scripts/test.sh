@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Installs what the tests need, then runs every linter and test.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+has() { command -v "$1" >/dev/null; }
+
+missing=()
+has cc || missing+=(build-essential)
+has javac || missing+=(default-jdk-headless)
+has mvn || missing+=(maven)
+python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
+if [[ $(uname) == Linux ]] && ! has script; then missing+=(bsdutils); fi
+if ((${#missing[@]})); then
+    if ! has apt-get; then
+        echo "install the equivalents of these Debian packages first: ${missing[*]}" >&2
+        exit 1
+    fi
+    as_root=(env DEBIAN_FRONTEND=noninteractive)
+    ((EUID == 0)) || as_root=(sudo "${as_root[@]}")
+    "${as_root[@]}" apt-get update
+    "${as_root[@]}" apt-get install --yes "${missing[@]}"
+fi
+if ! cargo clippy --version >/dev/null 2>&1 || ! cargo fmt --version >/dev/null 2>&1; then
+    rustup component add clippy rustfmt
+fi
+
+cargo fmt --all --check
+bash scripts/lint-python.sh
+cargo clippy --locked --workspace --all-targets -- --deny warnings
+cargo test --locked --workspace --no-fail-fast

@@ -8,7 +8,7 @@ use arrow::datatypes::{Field as ArrowField, Schema};
 use tarn_table::{Error, Field, Result, arrow_field, conform, paimon_type, same_name};
 
 use crate::decode::columnar::ColumnarFile;
-use crate::decode::rows::{Batch, Batcher, Counts, Survey, Target, widen};
+use crate::decode::rows::{Batch, Batcher, Counts, FolderColumns, Survey, Target, widen};
 use crate::decode::{detect, read_events};
 use crate::source::{Input, find_inputs};
 use crate::{Format, ReadOptions};
@@ -45,6 +45,14 @@ impl FileSet {
         self.files.len()
     }
 
+    pub(crate) fn formats(&self) -> Vec<Format> {
+        let mut formats = Vec::new();
+        for (_, format) in &self.files {
+            formats.extend((!formats.contains(format)).then_some(*format));
+        }
+        formats
+    }
+
     pub(crate) fn size(&self) -> u64 {
         self.files.iter().map(|(input, _)| input.size).sum()
     }
@@ -55,9 +63,10 @@ impl FileSet {
     }
 
     pub(crate) fn survey(&self, progress: &Arc<AtomicU64>) -> Result<(Vec<Field>, Survey)> {
-        let mut survey = Survey::default();
+        let (mut survey, mut folders) = (Survey::default(), Survey::default());
         let mut found = Vec::new();
         for (input, format) in &self.files {
+            folders.observe_folders(&input.folders)?;
             if !format.is_columnar() {
                 read_events(input, *format, &self.options, progress.clone(), &mut |event| {
                     survey.observe(event, &self.options)
@@ -89,7 +98,9 @@ impl FileSet {
             ))
             .with_help(help));
         }
-        Ok((columns, survey))
+        let mut from_folders = folders.fields();
+        from_folders.retain(|folder| !columns.iter().any(|column| same_name(&column.name, &folder.name)));
+        Ok(([columns, from_folders].concat(), survey))
     }
 
     /// Gives `sink` the rows of the `file`th file, as exactly these `columns`, until it returns false.
@@ -101,7 +112,6 @@ impl FileSet {
     ) -> Result<()> {
         let target = Target { fields: columns.to_vec(), ignore_unknown_columns: true, ..Target::default() };
         let schema = Arc::new(Schema::new(columns.iter().map(arrow_field).collect::<Vec<_>>()));
-        let mut failure = None;
         self.decode(file, &target, &Arc::default(), &mut Counts::default(), &mut |batch| {
             let rows = batch.rows.num_rows();
             let column = |field: &Field| match batch.rows.column_by_name(&field.name) {
@@ -110,17 +120,13 @@ impl FileSet {
                 }),
                 None => Ok(new_null_array(arrow_field(field).data_type(), rows)),
             };
-            let arrays = columns.iter().map(column).collect::<Result<Vec<_>>>();
-            let whole = arrays.and_then(|arrays| {
-                Ok(RecordBatch::try_new_with_options(
-                    schema.clone(),
-                    arrays,
-                    &RecordBatchOptions::new().with_row_count(Some(rows)),
-                )?)
-            });
-            whole.map(&mut *sink).map_err(|error| failure = Some(error)).unwrap_or(false)
-        })?;
-        failure.map_or(Ok(()), Err)
+            let arrays = columns.iter().map(column).collect::<Result<Vec<_>>>()?;
+            Ok(sink(RecordBatch::try_new_with_options(
+                schema.clone(),
+                arrays,
+                &RecordBatchOptions::new().with_row_count(Some(rows)),
+            )?))
+        })
     }
 
     /// Puts the file, and the line of the row at fault, in front of an error about a batch.
@@ -143,23 +149,26 @@ impl FileSet {
         target: &Target,
         progress: &Arc<AtomicU64>,
         counts: &mut Counts,
-        sink: &mut dyn FnMut(Batch) -> bool,
+        sink: &mut dyn FnMut(Batch) -> Result<bool>,
     ) -> Result<()> {
         let (input, format) = &self.files[file];
+        let folders =
+            FolderColumns::new(&input.folders, target).map_err(|error| error.within(&input.name))?;
+        let mut sink = |batch: Batch| sink(Batch { rows: folders.add_to(batch.rows)?, ..batch });
         if format.is_columnar() {
-            decode_columnar(input, *format, target, counts, sink)?;
+            decode_columnar(input, *format, target, counts, &mut sink)?;
             progress.fetch_add(input.size, Relaxed);
             return Ok(());
         }
         let mut batcher = Batcher::new(target, *format, &self.options, counts);
-        let mut stopped = false;
+        let mut wants_more = Ok(true);
         let outcome = read_events(input, *format, &self.options, progress.clone(), &mut |event| {
-            stopped = batcher.push(event)?.is_some_and(|batch| !sink(batch));
-            if stopped { Err(Error::invalid("stopped")) } else { Ok(()) }
+            wants_more = batcher.push(event)?.map_or(Ok(true), &mut sink);
+            if matches!(wants_more, Ok(true)) { Ok(()) } else { Err(Error::invalid("stopped")) }
         });
-        if !stopped {
+        if wants_more? {
             outcome?;
-            batcher.finish()?.map(sink);
+            batcher.finish()?.map(sink).transpose()?;
         }
         Ok(())
     }
@@ -170,7 +179,7 @@ fn decode_columnar(
     format: Format,
     target: &Target,
     counts: &mut Counts,
-    sink: &mut dyn FnMut(Batch) -> bool,
+    sink: &mut dyn FnMut(Batch) -> Result<bool>,
 ) -> Result<()> {
     let mut file = ColumnarFile::open(input, format, |name| !matches!(target.column(name), Ok(None)))?;
     let schema = file.schema();
@@ -205,7 +214,7 @@ fn decode_columnar(
             &RecordBatchOptions::new().with_row_count(Some(count)),
         )?;
         counts.inserts += count as u64;
-        if !sink(Batch { rows, kinds: None, places: (next_row..next_row + count as u64).collect() }) {
+        if !sink(Batch { rows, kinds: None, places: (next_row..next_row + count as u64).collect() })? {
             break;
         }
         next_row += count as u64;

@@ -7,7 +7,7 @@ use tarn_catalog::{Catalog, TableName};
 use tarn_table::{Committed, Error, ErrorKind, Result, Table, TableDefinition, TableWriter, same_name};
 
 use crate::decode::rows::{Counts, Target};
-use crate::{FileSet, ReadOptions};
+use crate::{FileSet, Format, ReadOptions};
 
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -48,6 +48,8 @@ pub struct Report {
     pub created_table: bool,
     pub committed: Committed,
     pub files: usize,
+    /// As given or detected.
+    pub formats: Vec<Format>,
     pub inserts: u64,
     pub updates: u64,
     pub deletes: u64,
@@ -104,6 +106,7 @@ impl Load {
             created_table,
             committed,
             files: files.file_count(),
+            formats: files.formats(),
             inserts,
             updates,
             deletes,
@@ -184,7 +187,7 @@ impl Load {
             let mut counts = Counts::default();
             for file in (0..decoded.file_count()).take_while(|_| !sender.is_closed()) {
                 decoded.decode(file, &target, &read, &mut counts, &mut |batch| {
-                    sender.blocking_send((file, batch)).is_ok()
+                    Ok(sender.blocking_send((file, batch)).is_ok())
                 })?;
             }
             Ok(counts)
@@ -192,6 +195,10 @@ impl Load {
         let writing = async move {
             while let Some((file, batch)) = batches.recv().await {
                 let written = match batch.kinds {
+                    _ if batch.rows.num_columns() == 0 => {
+                        Err(Error::invalid(format!("none of its columns is in {}", table.name()))
+                            .with_help("check the header, and --format"))
+                    }
                     Some(kinds) => writer.write_changes(batch.rows, kinds).await,
                     None => writer.write(batch.rows).await,
                 };

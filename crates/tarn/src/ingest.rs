@@ -69,7 +69,12 @@ fn summarise(report: &Report, took: Duration) {
         } else {
             format!("the primary key ({})", schema.primary_keys.join(", "))
         };
-        say(format!("Created table {name} with {} columns and {key}", schema.fields.len()));
+        let columns: Vec<String> = schema
+            .fields
+            .iter()
+            .map(|field| format!("{} {}", field.name.escape_debug(), field.data_type.kind))
+            .collect();
+        say(format!("Created table {name} ({}) with {key}", columns.join(", ")));
     }
     if report.source_tables.len() > 1 && report.unselected == 0 {
         say(format!(
@@ -77,7 +82,7 @@ fn summarise(report: &Report, took: Duration) {
             report.source_tables.join(", ")
         ));
     }
-    report.committed.warning().into_iter().for_each(|warning| say(format!("warning: {warning}")));
+    report.committed.warnings().into_iter().for_each(|warning| say(format!("warning: {warning}")));
 
     let changes = report.inserts + report.updates + report.deletes;
     let mut counts = match changes == report.inserts {
@@ -87,7 +92,13 @@ fn summarise(report: &Report, took: Duration) {
             report.inserts, report.updates, report.deletes
         ),
     };
-    counts += &format!(" from {} file{}", report.files, if report.files == 1 { "" } else { "s" });
+    let formats: Vec<String> = report.formats.iter().map(ToString::to_string).collect();
+    counts += &format!(
+        " from {} file{} ({})",
+        report.files,
+        if report.files == 1 { "" } else { "s" },
+        formats.join(", ")
+    );
     let snapshot =
         report.committed.snapshot.map_or("nothing to commit".into(), |id| format!("snapshot {id}"));
     let rate = grouped((changes as f64 / took.as_secs_f64()) as u64);

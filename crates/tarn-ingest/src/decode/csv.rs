@@ -25,6 +25,11 @@ pub(super) fn read(
             value.is_null() || value.text.chars().all(char::is_whitespace) && !value.text.is_empty()
         }) {
             sink(&Event::plain(*line, Action::Skip))?;
+        } else if !header.is_empty()
+            && values.clone().map(|value| value.text.trim_start_matches('\u{feff}').trim()).eq(&header)
+        {
+            // Files were joined with `cat`.
+            sink(&Event::plain(*line, Action::Skip))?;
         } else if header.is_empty() {
             header = values.map(|name| name.text.trim().to_owned()).collect();
         } else if values.len() < header.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1)

@@ -1,4 +1,4 @@
-//! Tells a file's format from its first bytes, and a change stream from its first record.
+//! Tells a file's format from its first bytes, and a change stream from its first change.
 
 use std::io::{BufRead, Read};
 use std::sync::Arc;
@@ -41,14 +41,15 @@ pub(crate) fn detect(input: &Input, options: &ReadOptions) -> Result<Format> {
     if !looks_like_json && !["json", "jsonl", "ndjson"].contains(&extension.as_str()) {
         return Ok(Format::Csv);
     }
-    // Whatever is wrong with the first record is reported when the file is read.
-    let (mut first, mut line) = (Record::default(), 1);
+    // Whatever is wrong with these records is reported when the file is read.
+    let (mut record, mut line, mut format) = (Record::default(), 1, None);
     let _ = json::each_value(text, &mut line, &mut |_, value| {
-        if value == b"null" {
-            Ok(())
-        } else {
-            json::parse_record(value, &mut first).and(Err(Error::invalid("found")))
+        if value != b"null" {
+            json::parse_record(value, &mut record)?;
+            format = envelope::recognise(&record)
+                .or((!envelope::is_debezium_notice(&record)).then_some(Format::Json));
         }
+        format.map_or(Ok(()), |_| Err(Error::invalid("found")))
     });
-    Ok(envelope::recognise(&first).unwrap_or(Format::Json))
+    Ok(format.unwrap_or(Format::Json))
 }

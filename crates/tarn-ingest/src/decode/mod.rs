@@ -57,6 +57,7 @@ enum Action<'a> {
         after: &'a Record,
     },
     Delete(&'a Record),
+    Truncate,
     /// Changes no row: DDL, a tombstone, an empty row.
     Skip,
 }

@@ -88,6 +88,15 @@ impl Record {
         self.set(cell, value);
     }
 
+    /// Adds the cells of `other` whose names this record lacks.
+    pub(super) fn fill_from(&mut self, other: &Self) {
+        for (name, value) in other.iter() {
+            if self.find(name).is_none() {
+                self.push(name, value);
+            }
+        }
+    }
+
     pub(super) fn cell(&self, cell: usize) -> (&str, Value<'_>) {
         let Cell { name, value, spelling } = &self.cells[cell];
         (&self.buffer[name.clone()], Value { spelling: *spelling, text: &self.buffer[value.clone()] })

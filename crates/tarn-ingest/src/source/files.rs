@@ -18,9 +18,19 @@ pub(crate) struct Input {
     /// What messages call it.
     pub(crate) name: String,
     pub(crate) size: u64,
+    /// The `column=value` folders above it, as Hive and Spark name partitions.
+    pub(crate) folders: Vec<FolderValue>,
     path: PathBuf,
     /// Keeps the copy of a pipe's bytes alive.
     _copy: Option<TempPath>,
+}
+
+#[derive(Debug)]
+pub(crate) struct FolderValue {
+    pub(crate) column: String,
+    pub(crate) value: Option<String>,
+    /// The user did not spell this folder out, so it tells files apart and is surely a column.
+    pub(crate) varies: bool,
 }
 
 /// Each pattern is a file, a folder, a glob or `-`. Files keep the order of the patterns, and within
@@ -57,7 +67,7 @@ pub(crate) fn find_inputs(patterns: &[String]) -> Result<Vec<Input>> {
         }
         paths.sort_by_cached_key(|path| natural_order(&path.to_string_lossy()));
         for path in paths {
-            inputs.push(Input::at(path)?);
+            inputs.push(Input { folders: folder_values(&path, pattern), ..Input::at(path)? });
         }
     }
     Ok(inputs)
@@ -79,6 +89,20 @@ fn collect(path: PathBuf, files: &mut Vec<PathBuf>) -> Result<()> {
         .try_for_each(|entry| collect(entry.path(), files))
 }
 
+fn folder_values(path: &Path, pattern: &str) -> Vec<FolderValue> {
+    let unescape = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let value_of = |folder: &str| {
+        let (column, value) = folder.split_once('=').filter(|(column, _)| !column.is_empty())?;
+        Some(FolderValue {
+            column: unescape(column),
+            value: (!["__HIVE_DEFAULT_PARTITION__", "__DEFAULT_PARTITION__"].contains(&value))
+                .then(|| unescape(value)),
+            varies: !Path::new(pattern).iter().any(|spelt| spelt == folder),
+        })
+    };
+    path.parent().into_iter().flatten().filter_map(|folder| value_of(folder.to_str()?)).collect()
+}
+
 /// Pads numbers, so that `part-2` sorts before `part-10`.
 fn natural_order(name: &str) -> Vec<u8> {
     let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
@@ -94,7 +118,9 @@ impl Input {
         let name = path.display().to_string();
         let opened = File::open(&path).and_then(|file| Ok((file.metadata()?, file)));
         match opened.map_err(|cause| Error::io(format!("read {name}"), cause))? {
-            (metadata, _) if metadata.is_file() => Ok(Self { name, size: metadata.len(), path, _copy: None }),
+            (metadata, _) if metadata.is_file() => {
+                Ok(Self { name, size: metadata.len(), folders: Vec::new(), path, _copy: None })
+            }
             (_, pipe) => Self::copy_of(&name, pipe),
         }
     }
@@ -106,7 +132,7 @@ impl Input {
             Error::io(format!("copy {name} to a temporary file"), cause)
                 .with_help("TMPDIR chooses its folder")
         })?;
-        Ok(Self { name: name.into(), size, path: copy.to_path_buf(), _copy: Some(copy) })
+        Ok(Self { name: name.into(), size, folders: Vec::new(), path: copy.to_path_buf(), _copy: Some(copy) })
     }
 
     pub(crate) fn failure(&self, cause: io::Error) -> Error {

@@ -2,4 +2,4 @@
 
 mod files;
 
-pub(crate) use files::{Input, find_inputs};
+pub(crate) use files::{FolderValue, Input, find_inputs};

@@ -21,6 +21,10 @@ pub(super) async fn copy(
     if path.contains("://") {
         return Err(Error::unsupported(format!("cannot write {path}: only local paths are supported")));
     }
+    if path.ends_with(".gz") || path.ends_with(".zst") {
+        return Err(Error::unsupported(format!("cannot write {path}: COPY does not compress text"))
+            .with_help("write Parquet, or compress the file afterwards"));
+    }
     let by_name = || Path::new(&path).extension()?.to_str()?.parse().ok();
     let format = format.or_else(by_name).ok_or_else(|| {
         Error::invalid(format!("the name {path} does not tell the format"))

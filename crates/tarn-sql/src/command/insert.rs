@@ -28,7 +28,7 @@ pub(super) async fn insert(session: &mut Session, statement: Insert) -> Result<O
         .iter()
         .map(|(name, value)| Ok((spelt(name)?, value.clone())))
         .collect::<Result<_>>()?;
-    let columns = match &statement.columns {
+    let columns: Vec<String> = match &statement.columns {
         Some(listed) => listed.iter().map(spelt).collect::<Result<_>>()?,
         None => table
             .schema()
@@ -38,7 +38,9 @@ pub(super) async fn insert(session: &mut Session, statement: Insert) -> Result<O
             .filter(|name| constants.iter().all(|(constant, _)| constant != name))
             .collect(),
     };
-    let query = session.plan(statement.rows, Order::AsStored).await?;
+    let kind = |name: &String| Ok(table.schema().fields[table.column(name)?].data_type.kind.clone());
+    let kinds = columns.iter().map(kind).collect::<Result<Vec<_>>>()?;
+    let query = session.plan_into(statement.rows, Order::AsStored, &kinds).await?;
     let destination = Destination { table, columns, constants };
     let rows = destination.write(session, query).await?;
     Ok(Outcome::Done { message: format!("Wrote {} to {}", count_rows(rows), destination.table.name()), rows })
@@ -107,7 +109,7 @@ impl Destination {
                 return Err(error);
             }
         };
-        session.warnings.extend(writer.commit().await?.warning());
+        session.warnings.extend(writer.commit().await?.warnings());
         Ok(rows)
     }
 

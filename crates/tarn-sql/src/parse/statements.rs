@@ -52,7 +52,10 @@ fn command(cursor: &mut Cursor) -> Result<Command> {
 fn unknown(cursor: &Cursor) -> Error {
     let word = |ahead| cursor.peek(ahead).to_string().to_uppercase();
     let known = format!("statements start with {}", VERBS.join(", "));
-    if cursor.is_word(0, "CREATE|DROP|INSERT|ALTER|MERGE") {
+    if cursor.is_word(0, "CREATE") && cursor.is_word(1, "OR") {
+        Error::unsupported("CREATE OR REPLACE is not supported")
+            .with_help("use DROP TABLE IF EXISTS, then CREATE TABLE")
+    } else if cursor.is_word(0, "CREATE|DROP|INSERT|ALTER|MERGE") {
         Error::unsupported(format!("{} {} is not supported", word(0), word(1))).with_suggestion(
             &word(1),
             ["TABLE", "DATABASE", "INTO"].into_iter().filter(|near| *near != word(1)),

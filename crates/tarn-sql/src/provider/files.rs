@@ -15,7 +15,7 @@ use tarn_table::{Field, Result, arrow_field};
 use super::exec::ScanExec;
 use super::{Relation, lower_case};
 use crate::error::blocking;
-use crate::query::Order;
+use crate::query::{Order, Passthrough};
 
 #[derive(Debug)]
 struct Files {
@@ -27,13 +27,22 @@ struct Files {
 }
 
 impl Relation {
-    pub(crate) async fn files(pattern: &str, order: Order) -> Result<Self> {
+    pub(crate) async fn files(
+        pattern: &str,
+        order: Order,
+        passthrough: Option<&Passthrough<'_>>,
+    ) -> Result<Self> {
         let patterns = [pattern.to_owned()];
-        let (columns, files) = blocking(move || {
+        let (mut columns, files) = blocking(move || {
             let files = FileSet::find(&patterns, ReadOptions::default())?.without_envelopes();
             Ok((files.columns()?, Arc::new(files)))
         })
         .await?;
+        for (column, kind) in
+            passthrough.map(|passthrough| passthrough.verbatim(&columns)).unwrap_or_default()
+        {
+            columns[column].data_type.kind = kind;
+        }
         let schema = Arc::new(Schema::new(columns.iter().map(arrow_field).collect::<Vec<_>>()));
         let provider = Files {
             pattern: pattern.into(),

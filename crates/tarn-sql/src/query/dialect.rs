@@ -6,14 +6,14 @@ use std::ops::ControlFlow;
 use datafusion::arrow::datatypes::{Field, FieldRef};
 use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::sql::sqlparser::ast::{
-    self, AccessExpr, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, SelectItem,
-    TypedString, Value, VisitMut, VisitorMut, visit_relations_mut,
+    self, AccessExpr, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, GroupByExpr, Ident, ObjectName,
+    SelectItem, TableFactor, TypedString, Value, VisitMut, VisitorMut, visit_relations_mut,
 };
 use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
-use tarn_table::{TypeKind, arrow_type};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Whitespace};
+use tarn_table::{Error, Result, TypeKind, arrow_type};
 
-use super::Spellings;
+use super::{Spellings, date_patterns};
 use crate::parse::scalar_type;
 
 /// The schema that files named by path appear in.
@@ -74,9 +74,33 @@ pub(super) fn rewrite_tokens(tokens: &mut [TokenWithSpan]) {
     }
 }
 
-/// Moves each `FROM 'path'` into the [`FILES`] schema, and returns the paths.
-pub(super) fn name_files(query: &mut ast::Query) -> Vec<String> {
-    let mut paths = Vec::new();
+/// The parser would call `AS OF` a syntax error, and take Flink's hint for a comment.
+pub(super) fn refuse_time_travel(tokens: &[TokenWithSpan]) -> Result<()> {
+    let mut words = [Keyword::NoKeyword; 3];
+    for token in tokens {
+        match &token.token {
+            Token::Whitespace(Whitespace::MultiLineComment(hint))
+                if hint.starts_with('+') && hint.to_uppercase().contains("OPTIONS") =>
+            {
+                return Err(
+                    Error::unsupported("OPTIONS hints are not supported").with_help("remove the hint")
+                );
+            }
+            Token::Word(word) => words = [words[1], words[2], word.keyword],
+            _ => {}
+        }
+        if matches!(
+            words,
+            [Keyword::VERSION | Keyword::TIMESTAMP | Keyword::SYSTEM_TIME, Keyword::AS, Keyword::OF]
+        ) {
+            return Err(Error::unsupported("time travel with AS OF is not supported"));
+        }
+    }
+    Ok(())
+}
+
+/// Moves each `FROM 'path'` into the [`FILES`] schema.
+pub(super) fn name_files(query: &mut ast::Query) {
     let _: ControlFlow<()> = visit_relations_mut(query, |name| {
         if let [part] = &name.0[..]
             && let Some(path) = part
@@ -85,15 +109,13 @@ pub(super) fn name_files(query: &mut ast::Query) -> Vec<String> {
                 .map(|ident| ident.value.clone())
         {
             *name = ObjectName::from(vec![Ident::with_quote('"', FILES), Ident::with_quote('"', &path)]);
-            paths.push(path);
         }
         ControlFlow::Continue(())
     });
-    paths
 }
 
-pub(super) fn rewrite_query(query: &mut ast::Query, spellings: &Spellings) {
-    let _ = query.visit(&mut Rewriter(spellings));
+pub(super) fn rewrite_query(query: &mut ast::Query, spellings: &Spellings) -> Result<()> {
+    query.visit(&mut Rewriter(spellings)).break_value().map_or(Ok(()), Err)
 }
 
 struct Rewriter<'a>(&'a Spellings);
@@ -107,10 +129,35 @@ impl Rewriter<'_> {
 }
 
 impl VisitorMut for Rewriter<'_> {
-    type Break = ();
+    type Break = Error;
+
+    /// DataFusion parses these clauses, and then ignores them or fails in its own terms.
+    fn pre_visit_table_factor(&mut self, relation: &mut TableFactor) -> ControlFlow<Error> {
+        match relation {
+            TableFactor::Table { sample: Some(_), .. } => refuse("TABLESAMPLE", "use WHERE random() < 0.01"),
+            TableFactor::Pivot { .. } | TableFactor::Unpivot { .. } => {
+                refuse("PIVOT", "use aggregates with FILTER (WHERE ...)")
+            }
+            TableFactor::UNNEST { array_exprs, .. }
+                if array_exprs
+                    .iter()
+                    .any(|array| matches!(array, Expr::Identifier(_) | Expr::CompoundIdentifier(_))) =>
+            {
+                refuse("UNNEST of a column in FROM", "write SELECT id, unnest(column) FROM t")
+            }
+            _ => ControlFlow::Continue(()),
+        }
+    }
 
     /// DataFusion refuses two results of one name, as in `SELECT id, NULL, NULL`, and a cast keeps the name.
-    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<()> {
+    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
+        if matches!(&select.group_by, GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers) if !modifiers.is_empty())
+        {
+            return refuse(
+                "a modifier after GROUP BY, such as WITH ROLLUP,",
+                "write GROUP BY ROLLUP (a, b), CUBE (a, b) or GROUPING SETS (...)",
+            );
+        }
         let mut seen = HashSet::new();
         for (position, item) in select.projection.iter_mut().enumerate() {
             let SelectItem::UnnamedExpr(expr) = item else { continue };
@@ -133,7 +180,7 @@ impl VisitorMut for Rewriter<'_> {
         ControlFlow::Continue(())
     }
 
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         match expr {
             Expr::CompoundIdentifier(parts) => {
                 let members = parts
@@ -166,10 +213,37 @@ impl VisitorMut for Rewriter<'_> {
             Expr::Function(function) if is_map_of_pairs(function) => {
                 function.name = ObjectName::from(Ident::new("make_map"))
             }
+            Expr::Function(function) => translate_date_pattern(function)?,
             _ => {}
         }
         ControlFlow::Continue(())
     }
+}
+
+fn refuse(feature: &str, help: &str) -> ControlFlow<Error> {
+    ControlFlow::Break(Error::unsupported(format!("{feature} is not supported")).with_help(help))
+}
+
+fn translate_date_pattern(function: &mut ast::Function) -> ControlFlow<Error> {
+    let takes_pattern =
+        ["date_format", "to_char", "to_date", "to_timestamp"].contains(&function.name.to_string().as_str());
+    if let (true, FunctionArguments::List(list)) = (takes_pattern, &mut function.args)
+        && let [_, FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Value(literal)))] = &mut list.args[..]
+        && let Value::SingleQuotedString(pattern) = &mut literal.value
+        && !pattern.contains('%')
+        && pattern != "pretty"
+    {
+        match date_patterns::to_strftime(pattern) {
+            Some(translated) => *pattern = translated,
+            None => {
+                return refuse(
+                    &format!("the date pattern '{pattern}'"),
+                    "write it as in 'yyyy-MM-dd HH:mm:ss' or '%Y-%m-%d %H:%M:%S'",
+                );
+            }
+        }
+    }
+    ControlFlow::Continue(())
 }
 
 /// Spark's `map(k, v, ...)`, as against DataFusion's `map(keys, values)`.

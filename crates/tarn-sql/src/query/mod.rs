@@ -3,10 +3,13 @@
 //! DataFusion matches names by case, and our users' engines do not. So it sees every name in lower
 //! case, in queries and in tables alike, and results get their spelling back on the way out.
 
+mod assignment;
+mod date_patterns;
 mod dialect;
-mod far_dates;
 mod relations;
+mod set_operations;
 mod spelling;
+mod timestamps;
 
 use std::sync::Arc;
 
@@ -22,11 +25,12 @@ use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast;
 use futures::StreamExt;
 use tarn_catalog::DEFAULT_DATABASE;
-use tarn_table::{Error, Result, Runtime};
+use tarn_table::{Error, Result, Runtime, TypeKind};
 
 use crate::error::OrError;
 use crate::parse::Query;
 use crate::{Rows, Session};
+pub(crate) use assignment::Passthrough;
 use spelling::Spellings;
 
 pub(crate) const CATALOG: &str = "tarn";
@@ -45,7 +49,7 @@ pub(crate) fn new_state(runtime: &Runtime) -> Result<SessionState> {
     let builder =
         SessionStateBuilder::new().with_default_features().with_config(config).with_runtime_env(environment);
     let mut state = builder.with_type_planner(Arc::new(dialect::PaimonTypes)).build();
-    state.register_function_rewrite(Arc::new(far_dates::FarDates)).or_error()?;
+    state.register_function_rewrite(Arc::new(timestamps::Timestamps)).or_error()?;
     Ok(state)
 }
 
@@ -65,8 +69,19 @@ pub(crate) struct Planned {
 
 impl Session {
     pub(crate) async fn plan(&self, query: Query, order: Order) -> Result<Planned> {
+        self.plan_into(query, order, &[]).await
+    }
+
+    /// `targets` are the types of the columns that the result will be stored in.
+    pub(crate) async fn plan_into(
+        &self,
+        query: Query,
+        order: Order,
+        targets: &[TypeKind],
+    ) -> Result<Planned> {
         let mut tokens = query.0;
         let mut spellings = Spellings::lower(&mut tokens);
+        dialect::refuse_time_travel(&tokens)?;
         dialect::rewrite_tokens(&mut tokens);
         let mut statement = parse(tokens)?;
 
@@ -74,11 +89,16 @@ impl Session {
         state.mark_start_execution();
         state.config_mut().options_mut().catalog.default_schema = self.database.to_lowercase();
         state.config_mut().options_mut().optimizer.enable_round_robin_repartition = order == Order::Any;
-        let files = dialect::name_files(query_of(&mut statement)?);
-        relations::register(self, &mut state, &statement, &files, order, &mut spellings).await?;
-        dialect::rewrite_query(query_of(&mut statement)?, &spellings);
+        let query = query_of(&mut statement)?;
+        assignment::spell_values(query, targets);
+        let passthrough = Passthrough::of(query, targets);
+        dialect::name_files(query);
+        relations::register(self, &mut state, &statement, order, passthrough.as_ref(), &mut spellings)
+            .await?;
+        dialect::rewrite_query(query_of(&mut statement)?, &spellings)?;
 
-        let plan = state.statement_to_plan(statement).await.or_error()?;
+        let plan =
+            state.statement_to_plan(statement).await.and_then(set_operations::count_copies).or_error()?;
         SQLOptions::new()
             .with_allow_ddl(false)
             .with_allow_dml(false)

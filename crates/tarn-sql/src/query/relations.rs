@@ -12,7 +12,7 @@ use datafusion::sql::parser::Statement;
 use tarn_table::Result;
 
 use super::dialect::FILES;
-use super::{CATALOG, Order, Spellings};
+use super::{CATALOG, Order, Passthrough, Spellings};
 use crate::Session;
 use crate::error::OrError;
 use crate::provider::Relation;
@@ -21,8 +21,8 @@ pub(super) async fn register(
     session: &Session,
     state: &mut SessionState,
     statement: &Statement,
-    files: &[String],
     order: Order,
+    passthrough: Option<&Passthrough<'_>>,
     spellings: &mut Spellings,
 ) -> Result<()> {
     let catalog = Arc::new(MemoryCatalogProvider::new());
@@ -38,9 +38,7 @@ pub(super) async fn register(
         }
         let relation = match bare.and_then(|name| session.memory_tables.get(name)) {
             Some(relation) => relation.clone(),
-            None if database == FILES && files.iter().any(|path| path == reference.table()) => {
-                Relation::files(reference.table(), order).await?
-            }
+            None if database == FILES => Relation::files(reference.table(), order, passthrough).await?,
             None => stored(session, &reference, order, spellings).await?,
         };
         spellings.add_table(reference.table(), &relation.schema);

@@ -104,9 +104,12 @@ impl Table {
             return Ok(Compacted::default());
         }
         let staging = Staging::new(self);
+        let runs_each =
+            tasks.iter().map(|task| task.inputs.len()).max().unwrap_or(1).clamp(1, rewrite::fan_in(self));
+        let at_once = (self.runtime.memory.open_runs(self.layout.width()) / runs_each)
+            .clamp(1, 2 * self.runtime.threads());
         let runs: Vec<_> = tasks.into_iter().map(|task| task.run(&staging)).collect();
-        let entries = match stream::iter(runs).buffer_unordered(2 * self.runtime.threads()).try_concat().await
-        {
+        let entries = match stream::iter(runs).buffer_unordered(at_once).try_concat().await {
             Ok(entries) => entries,
             Err(error) => {
                 staging.discard().await;

@@ -15,8 +15,10 @@ use crate::merge::{Chunk, Section, Window, merge_section};
 use crate::write::sequence;
 use crate::{Result, Table};
 
-/// Each open run holds a row group, so more runs than this are merged in rounds.
-const MAX_OPEN_RUNS: usize = 16;
+/// More runs than this are merged in rounds.
+pub(super) fn fan_in(table: &Table) -> usize {
+    table.runtime.memory.open_runs(table.layout.width()).clamp(4, 64)
+}
 
 impl Task {
     pub(super) async fn run(self, staging: &Staging) -> Result<Vec<ManifestEntry>> {
@@ -98,15 +100,10 @@ impl Task {
 
     /// Merges neighbouring runs into scratch files until few enough are left.
     async fn narrow(&self, staging: &Staging, mut section: Section) -> Result<Section> {
-        let affordable = |section: &Section| {
-            section.files().map(|file| file.size as usize).sum::<usize>()
-                < staging.table.runtime.memory.merge_bytes()
-        };
-        while section.runs.len() > MAX_OPEN_RUNS
-            && (section.runs.len() > 8 * MAX_OPEN_RUNS || !affordable(&section))
-        {
+        let fan_in = fan_in(&staging.table);
+        while section.runs.len() > fan_in {
             let mut runs = Vec::new();
-            for neighbours in section.runs.chunks(MAX_OPEN_RUNS) {
+            for neighbours in section.runs.chunks(fan_in) {
                 let mut scratch = DataWriter::new(staging, &self.bucket, 0, FileSource::Compact);
                 self.merge_into(&staging.table, Section { runs: neighbours.to_vec() }, &mut scratch, None)
                     .await?;

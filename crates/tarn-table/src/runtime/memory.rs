@@ -32,6 +32,12 @@ impl MemoryBudget {
         self.limit / 16
     }
 
+    /// How many sorted runs of a table this wide may be open at once. Each holds a compressed row
+    /// group, and for every column a decompressor, a dictionary and a page.
+    pub(crate) fn open_runs(&self, columns: usize) -> usize {
+        self.limit / 2 / (self.row_group_bytes() / 4 + columns * (256 << 10))
+    }
+
     /// Decoded bytes that one merge holds across all its runs.
     pub(crate) fn merge_bytes(&self) -> usize {
         self.limit / 32

@@ -33,6 +33,7 @@ pub struct TableWriter {
     entries: Vec<ManifestEntry>,
     /// A flush failed, so rows that were accepted are missing.
     broken: bool,
+    timeless_rows: usize,
 }
 
 #[derive(Debug, Default)]
@@ -42,13 +43,20 @@ pub struct Committed {
     pub snapshot: Option<SnapshotId>,
     /// Why the compaction or expiry after the commit failed. The rows are stored all the same.
     pub maintenance_error: Option<Error>,
+    timeless_rows: usize,
 }
 
 impl Committed {
-    /// What to tell the user about [`Committed::maintenance_error`].
-    pub fn warning(&self) -> Option<String> {
-        let error = self.maintenance_error.as_ref()?;
-        Some(format!("the rows are stored, but compaction or expiry failed: {error}"))
+    /// What to tell the user, though the commit succeeded.
+    pub fn warnings(&self) -> Vec<String> {
+        let timeless = (self.timeless_rows > 0).then(|| {
+            format!("{} of the rows had values for a sequence group but no event time for it; those values were ignored", self.timeless_rows)
+        });
+        let maintenance = self
+            .maintenance_error
+            .as_ref()
+            .map(|error| format!("the rows are stored, but compaction or expiry failed: {error}"));
+        timeless.into_iter().chain(maintenance).collect()
     }
 }
 
@@ -62,6 +70,7 @@ impl Table {
             reservation,
             entries: Vec::new(),
             broken: false,
+            timeless_rows: 0,
         })
     }
 }
@@ -88,15 +97,14 @@ impl TableWriter {
     async fn accept(&mut self, batch: RecordBatch, kinds: Option<Vec<RowKind>>) -> Result<()> {
         let table = self.staging.table.clone();
         let layout = table.layout.clone();
-        let prepared = table
-            .runtime
-            .compute(move || prepare::prepare(&layout, &batch, kinds).map(|chunk| (chunk.bytes(), chunk)));
-        let (bytes, chunk) = prepared.await?;
+        let prepared = table.runtime.compute(move || prepare::prepare(&layout, &batch, kinds));
+        let (chunk, timeless_rows) = prepared.await?;
+        self.timeless_rows += timeless_rows;
         if chunk.rows == 0 {
             return Ok(());
         }
         let over_budget =
-            self.reservation.grow(bytes + ROW_OVERHEAD_BYTES * chunk.rows + 64 * chunk.columns.len());
+            self.reservation.grow(chunk.bytes() + ROW_OVERHEAD_BYTES * chunk.rows + 64 * chunk.columns.len());
         self.buffer.push(chunk);
         // Without sorting, a larger buffer gains nothing once it fills a few files.
         let enough = if table.layout.has_key() { usize::MAX } else { 8 * DataWriter::target_bytes(&table) };
@@ -149,7 +157,11 @@ impl TableWriter {
             }
             Ok(())
         };
-        Ok(Committed { maintenance_error: maintenance.await.err(), snapshot: Some(snapshot.id) })
+        Ok(Committed {
+            maintenance_error: maintenance.await.err(),
+            snapshot: Some(snapshot.id),
+            timeless_rows: self.timeless_rows,
+        })
     }
 
     pub async fn abort(self) {

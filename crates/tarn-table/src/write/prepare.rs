@@ -10,7 +10,12 @@ use crate::merge::{Chunk, gather_column};
 use crate::values::{conform, zero_value};
 use crate::{Error, Result, RowKind};
 
-pub(super) fn prepare(layout: &Layout, batch: &RecordBatch, kinds: Option<Vec<RowKind>>) -> Result<Chunk> {
+/// Also counts the rows that have values for a sequence group, but no event time for it.
+pub(super) fn prepare(
+    layout: &Layout,
+    batch: &RecordBatch,
+    kinds: Option<Vec<RowKind>>,
+) -> Result<(Chunk, usize)> {
     let mut chunk = Chunk::new(batch.num_rows(), match_columns(layout, batch)?);
     let kinds = match layout.row_kind {
         Some(column) if kinds.is_none() || chunk.columns[column].is_some() => {
@@ -31,8 +36,11 @@ pub(super) fn prepare(layout: &Layout, batch: &RecordBatch, kinds: Option<Vec<Ro
     for column in (0..layout.width()).filter(|column| !layout.is_nullable(*column)) {
         fill_required(layout, &mut chunk, column, &applied, &retractions)?;
     }
+    let timeless = layout.groups().iter().fold(BooleanBuffer::new_unset(chunk.rows), |rows, group| {
+        &rows | &(&chunk.any_valid(&group.values) & &!&chunk.any_valid(&group.order))
+    });
     clear_unused_values(layout, &mut chunk, &retractions)?;
-    chunk.keep(&applied)
+    Ok((chunk.keep(&applied)?, timeless.count_set_bits()))
 }
 
 fn match_columns(layout: &Layout, batch: &RecordBatch) -> Result<Vec<Option<ArrayRef>>> {

@@ -205,3 +205,39 @@ fn changes_that_cannot_be_applied_fail_the_load() {
     scratch.csv("CREATE TABLE t (id INT)");
     scratch.ingest("s.jsonl", &update, &[]).fails(&["line 1", "without a primary key"]);
 }
+
+#[test]
+fn notices_and_other_tables_do_not_disturb_a_debezium_stream() {
+    let source = |db, table| json!({"db": db, "schema": "public", "table": table});
+    let stream = lines(&[
+        json!({"ts_ms": 1}),
+        json!({"schema": null, "payload": null}),
+        json!({"op": "c", "after": {"id": 1}, "source": source("d1", "x")}),
+        json!({"op": "c", "after": {"id": 2}, "source": source("d2", "x")}),
+        json!({"op": "t", "source": source("d1", "y")}),
+        json!({"status": "END", "id": "1:2", "event_count": 1}),
+    ]);
+    let scratch = Scratch::new();
+    scratch
+        .ingest("s.jsonl", stream, &["--source-table", "d1.x"])
+        .succeeds()
+        .says(&["(debezium-json)", "Passed over 3 records"]);
+    assert_eq!(scratch.csv("SELECT * FROM t"), "id\n1\n");
+    Scratch::new()
+        .ingest("s.jsonl", lines(&[json!({"id": 1, "op": "c", "after": {"x": 2}})]), &[])
+        .succeeds()
+        .says(&["(json)"]);
+}
+
+#[test]
+fn an_update_of_only_some_columns_does_not_clear_the_others() {
+    let insert = json!({"table": "A.T", "op_type": "I", "primary_keys": ["ID"], "after": {"ID": 6, "V": "keep", "N": 1}});
+    let update =
+        |before| json!({"table": "A.T", "op_type": "U", "before": before, "after": {"ID": 6, "N": 2}});
+    let scratch = Scratch::new();
+    scratch
+        .ingest("s.jsonl", lines(&[insert.clone(), update(json!({"ID": 6}))]), &[])
+        .fails(&["line 2", "leaves out column V"]);
+    scratch.ingest("s.jsonl", lines(&[insert.clone(), update(insert["after"].clone())]), &[]).succeeds();
+    assert_eq!(scratch.csv("SELECT * FROM t"), "ID,V,N\n6,keep,2\n");
+}

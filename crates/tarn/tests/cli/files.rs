@@ -246,3 +246,32 @@ fn avro_loads_whole_or_not_at_all() {
     scratch.ingest("a.avro.gz", gzip(&bytes), &[]).succeeds();
     assert_eq!(scratch.csv("SELECT * FROM t"), "id,name,day\n1,湖,2024-02-29\n2,,2024-02-29\n");
 }
+
+#[test]
+fn hive_folders_give_their_columns() {
+    let scratch = Scratch::new();
+    scratch.write("run=7/day=2026-03-01/shop=a%2Fb/0.csv", "id\n1\nid\n");
+    scratch.write("run=7/day=2026-03-02/shop=__HIVE_DEFAULT_PARTITION__/0.csv", "id\n2\n");
+    let expected = "id,day,shop\n1,2026-03-01,a/b\n2,2026-03-02,\n";
+    assert_eq!(scratch.csv("SELECT * FROM 'run=7/*/*/*.csv' ORDER BY id"), expected);
+    scratch.run(&["ingest", "t", "run=7"]).succeeds().says(&["(id BIGINT, day DATE, shop STRING)"]);
+    assert_eq!(scratch.csv("SELECT * FROM t"), expected);
+
+    scratch.csv("CREATE TABLE u (id INT, day DATE)");
+    scratch.run(&["ingest", "u", "run=7"]).fails(&["no column 'shop'"]);
+    scratch.run(&["ingest", "u", "run=7/day=2026-03-01/shop=a%2Fb/0.csv"]).succeeds();
+    assert_eq!(scratch.csv("SELECT * FROM u"), "id,day\n1,2026-03-01\n");
+}
+
+#[test]
+fn values_that_would_vanish_are_reported() {
+    let scratch = Scratch::new();
+    scratch.csv("CREATE TABLE t (id INT PRIMARY KEY, v INT, ts INT) WITH ('merge-engine' = 'partial-update', 'fields.ts.sequence-group' = 'v')");
+    scratch
+        .ingest("a.csv", "id,v,ts\n1,1,\n2,2,2\n3,,\n", &[])
+        .succeeds()
+        .says(&["warning: 1 of the rows", "no event time"]);
+    scratch
+        .ingest("a.csv", "x,y\n1,2\n", &["--ignore-unknown-columns"])
+        .fails(&["a.csv", "none of its columns"]);
+}

@@ -4,6 +4,8 @@ mod connect_types;
 mod mysql_types;
 mod source_types;
 
+use std::collections::HashMap;
+
 use tarn_table::{Error, Result};
 
 pub(super) use source_types::SourceTypes;
@@ -15,6 +17,19 @@ use crate::Format;
 
 /// What Debezium sends for a large PostgreSQL value that an update left alone: as text, and as bytes.
 const UNAVAILABLE: [&str; 2] = ["__debezium_unavailable_value", "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="];
+
+const DEBEZIUM_MEMBERS: [&str; 8] =
+    ["op", "before", "after", "source", "transaction", "ts_ms", "ts_us", "ts_ns"];
+
+/// Whether this is one of Debezium's heartbeats, transaction markers, schema changes or tombstones.
+pub(super) fn is_debezium_notice(message: &Record) -> bool {
+    let has = |name| message.find(name).is_some();
+    !has("op")
+        && (has("ts_ms") && message.len() == 1
+            || has("status") && has("event_count")
+            || has("ddl") && has("source")
+            || has("payload") && message.len() <= 2)
+}
 
 /// The envelope that a message's members point to.
 pub(super) fn recognise(message: &Record) -> Option<Format> {
@@ -32,7 +47,12 @@ pub(super) fn recognise(message: &Record) -> Option<Format> {
         return recognise(&payload).filter(|format| *format == Format::Debezium);
     }
     Some(match () {
-        () if has("op") && (has_image || holds("source", '{') && has("ts_ms")) => Format::Debezium,
+        () if has("op")
+            && (holds("source", '{')
+                || has_image && message.iter().all(|(name, _)| DEBEZIUM_MEMBERS.contains(&name))) =>
+        {
+            Format::Debezium
+        }
         () if has("op_type") && has_image => Format::GoldenGate,
         () if has("isDdl") || holds("data", '[') && ["INSERT", "UPDATE", "DELETE"].contains(&kind) => {
             Format::Canal
@@ -55,6 +75,7 @@ enum Operation {
     Insert,
     Update,
     Delete,
+    Truncate,
     Skip,
 }
 
@@ -66,6 +87,8 @@ pub(super) struct Envelopes {
     message: Record,
     scratch: Record,
     change: Change,
+    /// The columns of each source table's latest insert, where updates may leave some out.
+    inserted_columns: HashMap<String, Vec<String>>,
 }
 
 /// The row change being decoded.
@@ -81,7 +104,13 @@ struct Change {
 
 impl Envelopes {
     pub(super) fn new(format: Format) -> Self {
-        Self { format, message: Record::default(), scratch: Record::default(), change: Change::default() }
+        Self {
+            format,
+            message: Record::default(),
+            scratch: Record::default(),
+            change: Change::default(),
+            inserted_columns: HashMap::new(),
+        }
     }
 
     pub(super) fn decode(&mut self, line: u64, json: &[u8], sink: Sink<'_>) -> Result<()> {
@@ -117,14 +146,17 @@ impl Envelopes {
             std::mem::swap(&mut self.message, &mut self.scratch);
         }
         parse_optional(self.message.get("source"), &mut self.scratch)?;
-        self.change
-            .set_source(self.scratch.get("schema").or(self.scratch.get("db")), self.scratch.get("table"));
+        if is_debezium_notice(&self.message) {
+            return self.change.emit(Operation::Skip, sink);
+        }
+        self.change.set_source(["db", "schema", "table"].map(|part| self.scratch.get(part)));
         let operation = match self.required(&self.message, "op")? {
             "c" | "r" => Operation::Insert,
             "u" => Operation::Update,
             "d" => Operation::Delete,
             "m" => Operation::Skip,
-            other => return Err(cannot_apply(other, other == "t")),
+            "t" => Operation::Truncate,
+            other => return Err(unknown_operation(other)),
         };
         self.change.set_images(self.message.get("before"), self.message.get("after"))?;
         self.change.restore_unavailable()?;
@@ -132,31 +164,32 @@ impl Envelopes {
     }
 
     fn golden_gate(&mut self, sink: Sink<'_>) -> Result<()> {
-        self.change.set_source(None, self.message.get("table"));
+        self.change.set_source([self.message.get("table")]);
         self.change.set_key(self.message.get("primary_keys"), &mut self.scratch)?;
         let operation = match self.required(&self.message, "op_type")? {
             "I" => Operation::Insert,
             "U" => Operation::Update,
             "D" => Operation::Delete,
-            other => return Err(cannot_apply(other, other == "T")),
+            "T" => Operation::Truncate,
+            other => return Err(unknown_operation(other)),
         };
         self.change.set_images(self.message.get("before"), self.message.get("after"))?;
+        self.change.complete_update(operation, &mut self.inserted_columns)?;
         self.change.emit(operation, sink)
     }
 
     /// One message holds several rows; `old` has the changed columns of each.
     fn canal(&mut self, sink: Sink<'_>) -> Result<()> {
-        self.change.set_source(self.message.get("database"), self.message.get("table"));
+        self.change.set_source(["database", "table"].map(|part| self.message.get(part)));
         let operation = match self.required(&self.message, "type")? {
             "INSERT" | "INIT" => Operation::Insert,
             "UPDATE" => Operation::Update,
             "DELETE" => Operation::Delete,
-            other
-                if other != "TRUNCATE" && (other == "QUERY" || self.message.get("isDdl") == Some("true")) =>
-            {
+            "TRUNCATE" => return self.change.emit(Operation::Truncate, sink),
+            other if other == "QUERY" || self.message.get("isDdl") == Some("true") => {
                 return self.change.emit(Operation::Skip, sink);
             }
-            other => return Err(cannot_apply(other, other == "TRUNCATE")),
+            other => return Err(unknown_operation(other)),
         };
         self.change.set_key(self.message.get("pkNames"), &mut self.scratch)?;
         self.change.types.update(self.message.get("mysqlType"), mysql_types::parse)?;
@@ -171,7 +204,7 @@ impl Envelopes {
     }
 
     fn maxwell(&mut self, sink: Sink<'_>) -> Result<()> {
-        self.change.set_source(self.message.get("database"), self.message.get("table"));
+        self.change.set_source(["database", "table"].map(|part| self.message.get(part)));
         self.change.set_key(self.message.get("primary_key_columns"), &mut self.scratch)?;
         let operation = match self.required(&self.message, "type")? {
             "insert" | "bootstrap-insert" => Operation::Insert,
@@ -180,7 +213,7 @@ impl Envelopes {
             other if ["bootstrap-", "table-", "database-"].iter().any(|family| other.starts_with(family)) => {
                 return self.change.emit(Operation::Skip, sink);
             }
-            other => return Err(cannot_apply(other, false)),
+            other => return Err(unknown_operation(other)),
         };
         self.change.emit_with_old(operation, self.message.get("data"), self.message.get("old"), sink)
     }
@@ -188,15 +221,16 @@ impl Envelopes {
     /// The before image lies among the columns, prefixed `BI_`.
     fn aws_dms(&mut self, sink: Sink<'_>) -> Result<()> {
         parse_optional(self.message.get("metadata"), &mut self.scratch)?;
-        self.change.set_source(self.scratch.get("schema-name"), self.scratch.get("table-name"));
+        self.change.set_source(["schema-name", "table-name"].map(|part| self.scratch.get(part)));
         let operation = match self.required(&self.scratch, "operation")? {
             "load" | "insert" => Operation::Insert,
             "update" => Operation::Update,
             "delete" => Operation::Delete,
-            other if other != "truncate-table" && self.scratch.get("record-type") == Some("control") => {
+            "truncate-table" => Operation::Truncate,
+            _ if self.scratch.get("record-type") == Some("control") => {
                 return self.change.emit(Operation::Skip, sink);
             }
-            other => return Err(cannot_apply(other, other == "truncate-table")),
+            other => return Err(unknown_operation(other)),
         };
         parse_optional(self.message.get("data"), &mut self.scratch)?;
         self.change.set_images(None, None)?;
@@ -212,11 +246,7 @@ impl Envelopes {
     }
 }
 
-fn cannot_apply(operation: &str, truncates: bool) -> Error {
-    if truncates {
-        return Error::unsupported("the source table was truncated, which a load cannot apply")
-            .with_help("drop the table, and load the messages after this one");
-    }
+fn unknown_operation(operation: &str) -> Error {
     Error::invalid(format!("the operation {} is unknown", excerpt(operation)))
         .with_help("remove the message, or name the right format with --format")
 }
@@ -227,15 +257,38 @@ fn parse_optional(json: Option<&str>, record: &mut Record) -> Result<()> {
 }
 
 impl Change {
-    fn set_source(&mut self, database: Option<&str>, table: Option<&str>) {
+    /// The last part is the table's own name; without it there is no source.
+    fn set_source<const N: usize>(&mut self, parts: [Option<&str>; N]) {
         self.source_table.clear();
-        self.source_table.extend(
-            database
-                .filter(|_| table.is_some())
+        for part in parts.iter().flatten().filter(|_| parts[N - 1].is_some()) {
+            self.source_table.extend([if self.source_table.is_empty() { "" } else { "." }, part]);
+        }
+    }
+
+    /// GoldenGate can send only the columns that changed, and the others must not become null.
+    fn complete_update(
+        &mut self,
+        operation: Operation,
+        inserted: &mut HashMap<String, Vec<String>>,
+    ) -> Result<()> {
+        if operation == Operation::Insert {
+            inserted
+                .insert(self.source_table.clone(), self.after.iter().map(|(name, _)| name.into()).collect());
+        } else if operation == Operation::Update {
+            self.after.fill_from(&self.before);
+            if let Some(missing) = inserted
+                .get(&self.source_table)
                 .into_iter()
-                .flat_map(|database| [database, "."])
-                .chain(table),
-        );
+                .flatten()
+                .find(|name| self.after.find(name).is_none())
+            {
+                return Err(Error::invalid(format!(
+                    "the update leaves out column {missing}, which would become NULL"
+                ))
+                .with_help("have the source send all columns, as with LOGALLSUPCOLS and NOCOMPRESSUPDATES"));
+            }
+        }
+        Ok(())
     }
 
     fn set_key(&mut self, names: Option<&str>, scratch: &mut Record) -> Result<()> {
@@ -282,12 +335,7 @@ impl Change {
         } else {
             self.set_images(old, data)?;
             if operation == Operation::Update {
-                let unchanged: Vec<usize> = (0..self.after.len())
-                    .filter(|cell| self.before.find(self.after.cell(*cell).0).is_none())
-                    .collect();
-                for (name, value) in unchanged.into_iter().map(|cell| self.after.cell(cell)) {
-                    self.before.push(name, value);
-                }
+                self.before.fill_from(&self.after);
             }
         }
         self.emit(operation, sink)
@@ -300,6 +348,7 @@ impl Change {
         }
         let action = match operation {
             Operation::Skip => Action::Skip,
+            Operation::Truncate => Action::Truncate,
             Operation::Delete if self.before.is_empty() => {
                 return Err(Error::invalid("the delete does not say which row it removes")
                     .with_help("have the source send the old row, as with REPLICA IDENTITY FULL"));

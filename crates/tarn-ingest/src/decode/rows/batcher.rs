@@ -113,6 +113,10 @@ impl<'a> Batcher<'a> {
         match event.action {
             Action::Skip => self.counts.skipped += 1,
             _ if !event.is_selected(self.options) => self.counts.unselected += 1,
+            Action::Truncate => {
+                return Err(Error::unsupported("the source table was truncated, which a load cannot apply")
+                    .with_help("load only the messages after this one, into a new table"));
+            }
             Action::Insert(row) => {
                 self.counts.inserts += 1;
                 self.append(event.line, RowKind::Insert, row)?;

@@ -2,12 +2,14 @@
 
 mod batcher;
 mod column;
+mod folders;
 mod infer;
 mod scalar;
 
 use tarn_table::same_name;
 
 pub(crate) use batcher::{Batch, Batcher, Counts, Target};
+pub(crate) use folders::FolderColumns;
 pub(crate) use infer::{Survey, widen};
 
 use super::Event;
@@ -17,9 +19,12 @@ impl Event<'_> {
     /// Whether `--source-table` lets this record through.
     fn is_selected(&self, options: &ReadOptions) -> bool {
         let name = self.source_table;
+        // Of `db.schema.table`, either of the first two may be left out.
         let matches = |wanted: &String| {
-            same_name(wanted, name)
-                || name.match_indices('.').any(|(dot, _)| same_name(wanted, &name[dot + 1..]))
+            let mut parts = name.rsplit('.');
+            let mut wanted = wanted.rsplit('.');
+            wanted.next().zip(parts.next()).is_some_and(|(a, b)| same_name(a, b))
+                && wanted.all(|wanted| parts.any(|part| same_name(part, wanted)))
         };
         options.source_table.as_ref().is_none_or(matches)
     }

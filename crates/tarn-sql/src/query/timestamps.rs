@@ -1,7 +1,8 @@
-//! Keeps `valid_to = '9999-12-31'` working.
+//! Mends two results of TIMESTAMP having six digits, where DataFusion's has nine.
 //!
-//! DataFusion compares a timestamp with text, a date or `now()` in nanoseconds, which end in 2262.
-//! Before it can, such operands are cast to microseconds.
+//! It compares a timestamp with text, a date or `now()` in nanoseconds, which end in 2262, so
+//! `valid_to = '9999-12-31'` would fail; those operands are cast to microseconds first. And a number cast
+//! to a timestamp would count microseconds, where everyone means seconds.
 
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::DFSchema;
@@ -12,14 +13,24 @@ use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, cast};
 
 #[derive(Debug)]
-pub(super) struct FarDates;
+pub(super) struct Timestamps;
 
-impl FunctionRewrite for FarDates {
+impl FunctionRewrite for Timestamps {
     fn name(&self) -> &str {
-        "far_dates"
+        "timestamps"
     }
 
     fn rewrite(&self, mut expr: Expr, schema: &DFSchema, _: &ConfigOptions) -> Result<Transformed<Expr>> {
+        if let Expr::Cast(outer) = &mut expr
+            && matches!(
+                outer.field.data_type(),
+                DataType::Timestamp(TimeUnit::Millisecond | TimeUnit::Microsecond, _)
+            )
+            && outer.expr.get_type(schema).is_ok_and(|of| of.is_numeric())
+        {
+            *outer.expr = cast(std::mem::take(&mut *outer.expr), DataType::Timestamp(TimeUnit::Second, None));
+            return Ok(Transformed::yes(expr));
+        }
         let mut operands = operands_of_one_type(&mut expr);
         let types: Vec<_> = operands.iter().map(|operand| operand.get_type(schema).ok()).collect();
         let zone = types.iter().flatten().find_map(|of| match of {

@@ -81,6 +81,18 @@ impl TypeKind {
         matches!(self, Self::Array(_) | Self::Map(..) | Self::Multiset(_) | Self::Row(_))
     }
 
+    /// The digits before and after the point that an integer or a decimal can have.
+    pub fn exact_digits(&self) -> Option<(u8, u8)> {
+        match self {
+            Self::TinyInt => Some((3, 0)),
+            Self::SmallInt => Some((5, 0)),
+            Self::Int => Some((10, 0)),
+            Self::BigInt => Some((19, 0)),
+            Self::Decimal(precision, scale) => Some((precision - scale, *scale)),
+            _ => None,
+        }
+    }
+
     /// A scalar type from its upper-case Paimon name and the numbers in its brackets.
     pub fn scalar(name: &str, arguments: &[u32]) -> Result<Self> {
         let within = |what: &str, value: u32, low: u32, high: u32| {

@@ -97,6 +97,18 @@ impl Table {
         Ok(schema)
     }
 
+    /// Whether another engine has changed the schema or the options since the table was opened.
+    async fn is_altered(&self) -> Result<bool> {
+        self.storage.exists(&schema_path(&self.storage, SchemaId(self.schema().id.0 + 1))?).await
+    }
+
+    pub(crate) async fn reopen_if_altered(&self) -> Result<Self> {
+        match self.is_altered().await? {
+            true => Self::open(&self.name, self.storage.clone(), self.runtime.clone()).await,
+            false => Ok(self.clone()),
+        }
+    }
+
     /// Fails if the table was dropped since it was opened, even if another now has its name.
     pub(crate) async fn check_not_dropped(&self) -> Result<()> {
         match crate::storage::absent_as_none(load_schema(&self.storage, self.schema().id).await)? {

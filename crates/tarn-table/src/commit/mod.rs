@@ -66,7 +66,17 @@ impl Change {
         }
         let table = &staging.table;
         let _lock = table.storage.lock().await?;
-        table.check_not_dropped().await?;
+        let ((), newest) = futures::try_join!(table.check_not_dropped(), table.reopen_if_altered())?;
+        // New rows are read through the schema they were written with, but a rewrite with an old schema
+        // would lose the values of new columns.
+        newest.check_writable()?;
+        if self.kind == CommitKind::Compact && newest.schema().id != table.schema().id {
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                format!("{} was altered during the compaction", table.name()),
+            )
+            .into());
+        }
         for _ in 0..MAX_ATTEMPTS {
             let latest = table.latest_snapshot().await?;
             if self.is_replay(table, latest.as_ref()).await? {
@@ -79,7 +89,7 @@ impl Change {
                 renumber::renumber(staging, &live, &mut self.entries).await?;
             }
             let lists = manifests::write(table, latest.as_ref(), &self.entries).await?;
-            let snapshot = self.snapshot(table, latest, &lists);
+            let snapshot = self.snapshot(&newest, latest, &lists);
             if publish(table, &snapshot).await? {
                 if snapshot.id == SnapshotId::FIRST {
                     table.storage.write_hint(Hint::Earliest, snapshot.id).await;

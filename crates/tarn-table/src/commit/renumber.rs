@@ -46,11 +46,8 @@ pub(super) async fn renumber(
         let (old, new) =
             flushes.entry(BucketId::of(entry)).or_insert_with_key(|bucket| (None, highest_live(bucket)));
         if old.replace(present) != Some(present) {
-            *new = Some(if Some(present) > *new {
-                present
-            } else {
-                sequence::stamp(table.runtime.now_millis(), *new)
-            });
+            let stamp_millis = sequence::written_millis(present).map(|_| table.runtime.now_millis());
+            *new = Some(if Some(present) > *new { present } else { sequence::next(*new, stamp_millis) });
         }
         steps.push(rewrite(staging, entry, new.unwrap_or(present)));
     }

@@ -52,9 +52,10 @@ impl Table {
             let name = self.schema().fields.get(column).map_or("", |field| &field.name);
             return Err(Error::invalid(format!("{name} is not a partition column of {}", self.name())));
         }
-        let mut attempt = 0;
+        let mut attempt = 1;
         loop {
-            attempt += 1;
+            let table = &self.reopen_if_altered().await?;
+            // The filter's positions are those of this handle's schema.
             let wanted =
                 |entry: &_| partitions.is_none_or(|filter| partition_matches(&self.layout, filter, entry));
             let live = self
@@ -62,8 +63,8 @@ impl Table {
                     self.live_files(snapshot.as_ref(), partitions, wanted).await
                 })
                 .await?;
-            match self.compact_buckets(live, extent).await {
-                Err(error) if lost_race(&error) && attempt < MAX_ATTEMPTS => {}
+            match table.compact_buckets(live, extent).await {
+                Err(error) if lost_race(&error) && attempt < MAX_ATTEMPTS => attempt += 1,
                 outcome => return outcome,
             }
         }

@@ -12,7 +12,6 @@ use crate::definition::Layout;
 use crate::file::DataWriter;
 use crate::merge::newest_first;
 use crate::metadata::{BucketId, Entry};
-use crate::write::sequence;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Extent {
@@ -47,9 +46,9 @@ impl Task {
         let mut files: Vec<&DataFile> = entries.iter().map(|entry| &entry.file).collect();
         files.sort_by_key(|file| newest_first(file));
         if table.layout.has_key() {
-            // The level-0 files of one flush share a sequence number, and are one run.
+            // The level-0 files of one flush share a writer and a sequence number, and are one run.
             let same_run = |a: &&DataFile, b: &&DataFile| {
-                newest_first(a) == newest_first(b) && (a.level > 0 || is_our_flush(a) && is_our_flush(b))
+                newest_first(a) == newest_first(b) && (a.level > 0 || writer_of(a) == writer_of(b))
             };
             return Vec::from_iter(plan_runs(
                 &table.layout,
@@ -70,8 +69,9 @@ impl Task {
     }
 }
 
-fn is_our_flush(file: &DataFile) -> bool {
-    file.min_sequence == file.max_sequence && sequence::written_millis(file.max_sequence).is_some()
+/// File names end in a count of their writer's files.
+fn writer_of(file: &DataFile) -> &str {
+    file.name.rsplit_once('-').map_or(&file.name, |(writer, _)| writer)
 }
 
 /// Whether a file is near enough to the target size to be left alone.

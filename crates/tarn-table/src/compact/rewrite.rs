@@ -64,6 +64,7 @@ impl Task {
             retractions => {
                 retractions == Some(file.row_count)
                     && file.level == self.level - 1
+                    && sequence::written_millis(file.min_sequence).is_some()
                     && markers.keeps(file.min_sequence)
             }
         };
@@ -159,7 +160,7 @@ struct Markers {
 impl Markers {
     fn of(table: &Table) -> Self {
         let since = table.runtime.now_millis().saturating_sub(table.layout.options.delete_retention_millis);
-        Self { written_since_millis: table.layout.time_columns().next().map(|_| since) }
+        Self { written_since_millis: table.layout.orders_by_time().then_some(since) }
     }
 
     /// Another engine's marker is of unknown age, and stays.
@@ -184,6 +185,6 @@ impl Markers {
                 *array = None;
             }
         }
-        Ok((chunk.keep(&!&retractions)?, markers.keep(&kept)?))
+        Ok((chunk.keep(&!&retractions)?.without_unused_text(), markers.keep(&kept)?.without_unused_text()))
     }
 }

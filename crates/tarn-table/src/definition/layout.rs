@@ -143,6 +143,10 @@ impl Layout {
         }
     }
 
+    pub(crate) fn orders_by_time(&self) -> bool {
+        self.time_columns().next().is_some()
+    }
+
     /// The columns that hold event times.
     pub(crate) fn time_columns(&self) -> impl Iterator<Item = usize> {
         self.sequence.iter().chain(self.groups().iter().flat_map(|group| &group.order)).copied()

@@ -65,7 +65,7 @@ impl TableDefinition {
         schema.partition_keys =
             respell(&schema, "the partition key", self.partition_by.iter().map(String::as_str))?;
         for (key, value) in self.options {
-            let (key, value) = respell_option(&schema, key, value)?;
+            let (key, value) = respell_option(&schema, key, value.trim().into())?;
             schema.options.insert(key, value);
         }
         for field in &mut schema.fields {

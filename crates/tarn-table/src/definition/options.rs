@@ -148,7 +148,10 @@ impl<'a> Stored<'a> {
     }
 
     fn size(self, key: &str) -> Result<Option<usize>> {
-        self.get(key, "a size such as '128 mb'", |text| parse_size(text).filter(|size| *size > 0))
+        self.get(key, "a size such as '128 mb'", |text| {
+            // Java Paimon does not know MiB.
+            parse_size(text).filter(|size| *size > 0 && !text.ends_with("ib"))
+        })
     }
 
     fn duration(self, key: &str) -> Result<Option<i64>> {
@@ -199,7 +202,7 @@ fn parse_duration(text: &str) -> Option<i64> {
     let millis = match unit.trim() {
         "" | "ms" | "milli" | "millis" | "millisecond" | "milliseconds" => 1,
         "s" | "sec" | "secs" | "second" | "seconds" => 1000,
-        "m" | "min" | "mins" | "minute" | "minutes" => 60_000,
+        "m" | "min" | "minute" | "minutes" => 60_000,
         "h" | "hour" | "hours" => HOUR_MILLIS,
         "d" | "day" | "days" => 24 * HOUR_MILLIS,
         _ => return None,

@@ -7,7 +7,7 @@ use super::layout::{Engine, Layout};
 use super::options::{BucketMode, Stored, split_list};
 use crate::{Error, Result};
 
-/// Options that change what a table's rows are, each with the value that leaves them alone.
+/// Options that change what a table's rows are, each with the values that leave them alone.
 const CHANGE_ROWS: &[(&str, Option<&str>)] = &[
     ("deletion-vectors.enabled", Some("false")),
     ("partial-update.remove-record-on-delete", Some("false")),
@@ -26,6 +26,11 @@ const CHANGE_ROWS: &[(&str, Option<&str>)] = &[
     ("branch", Some("main")),
     ("scan.fallback-branch", None),
     ("scan.primary-branch", None),
+    ("scan.mode", Some("default|latest|latest-full|full")),
+    ("batch-scan-mode", Some("none")),
+    ("scan.bucket", None),
+    ("scan.creation-time-millis", None),
+    ("scan.file-creation-time-millis", None),
     ("scan.snapshot-id", None),
     ("scan.tag-name", None),
     ("scan.timestamp", None),
@@ -71,10 +76,11 @@ pub(super) fn lacking(feature: &str) -> Error {
 
 fn refuse_any(stored: Stored<'_>, options: &[(&str, Option<&str>)], action: &str) -> Result<()> {
     for (key, harmless) in options {
-        if let Some(value) = stored
-            .text(key)
-            .filter(|value| !harmless.is_some_and(|harmless| harmless.eq_ignore_ascii_case(value)))
-        {
+        if let Some(value) = stored.text(key).filter(|value| {
+            !harmless.is_some_and(|harmless| {
+                harmless.split('|').any(|harmless| harmless.eq_ignore_ascii_case(value))
+            })
+        }) {
             return Err(lacking(&format!("{action}'{key}' = '{value}'")));
         }
     }
@@ -97,6 +103,14 @@ pub(super) fn check_readable(stored: Stored<'_>) -> Result<()> {
 pub(super) fn check_writable(layout: &Layout) -> Result<()> {
     let schema = &layout.schema;
     refuse_any(Stored(&schema.options), BIND_WRITERS, "writing with ")?;
+    if matches!(layout.engine, Engine::PartialUpdate(_)) && !layout.sequence.is_empty() {
+        return Err(Error::unsupported(
+            "with 'sequence.field', a partial-update table's rows would depend on when it is compacted",
+        )
+        .with_help(
+            "order each stream's columns with 'fields.<time column>.sequence-group' = '<columns>' instead",
+        ));
+    }
     match layout.options.buckets {
         BucketMode::Postponed => return Err(lacking("writing with postponed buckets ('bucket' = '-2')")),
         BucketMode::Dynamic if layout.has_key() => {
@@ -157,12 +171,6 @@ pub(super) fn check_creatable(layout: &Layout) -> Result<()> {
                 "every stream carries the key; leave it out of the group",
             );
         }
-    }
-    if partial && !layout.sequence.is_empty() {
-        return refuse(
-            "with 'sequence.field', a partial-update table's rows would depend on when it is compacted",
-            "order each stream's columns with 'fields.<time column>.sequence-group' = '<columns>' instead",
-        );
     }
     if layout.row_kind.is_some_and(|column| !layout.kind(column).is_text()) {
         return refuse("'rowkind.field' must name a STRING column", "its values are +I, -U, +U and -D");

@@ -18,6 +18,10 @@ impl Table {
     /// Applies the table's `snapshot.*` options, and returns how many snapshots expired. Whatever a
     /// tag, a branch or a consumer needs is kept.
     pub async fn expire_snapshots(&self) -> Result<usize> {
+        self.reopen_if_altered().await?.expire_as_configured().await
+    }
+
+    pub(crate) async fn expire_as_configured(&self) -> Result<usize> {
         self.check_writable()?;
         // Most calls find nothing to do, and should not queue for the lock to learn that.
         if self.expirable(1).await?.is_none() {

@@ -121,6 +121,18 @@ impl Chunk {
         })
     }
 
+    /// Copies text out of buffers that are mostly other rows', which views would keep alive unseen.
+    pub(crate) fn without_unused_text(mut self) -> Self {
+        for array in self.columns.iter_mut().flatten() {
+            let Some(text) = array.as_string_view_opt() else { continue };
+            let held: usize = text.data_buffers().iter().map(|buffer| buffer.len()).sum();
+            if held > 2 * text.total_buffer_bytes_used() + 16 * text.len() {
+                *array = Arc::new(text.gc());
+            }
+        }
+        self
+    }
+
     /// The bytes that these rows take, not counting the rest of any buffer they are a slice of.
     pub(crate) fn bytes(&self) -> usize {
         let bytes = |array: &ArrayRef| match (array.as_string_view_opt(), array.data_type().primitive_width())

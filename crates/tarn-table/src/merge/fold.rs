@@ -131,13 +131,15 @@ impl Folded {
         Some(self.histories().map(kind).collect())
     }
 
+    /// A delete marker takes the number of the key's latest delete, whose retention ends last.
     pub(super) fn sequence(&self) -> Sequence {
-        Sequence::PerRow(
-            self.last_rows()
-                .iter()
-                .map(|&(source, row)| self.grouped.sources[source].chunk.sequence_number(row))
-                .collect(),
-        )
+        let number = |&(source, row): &Pick| self.grouped.sources[source].chunk.sequence_number(row);
+        let retracts = |row: &&Pick| self.kind_of(**row).retracts();
+        let of_key = |rows: &[Pick]| match rows.last().filter(|last| !retracts(last)) {
+            Some(last) => Some(number(last)),
+            None => rows.iter().filter(retracts).map(number).max(),
+        };
+        Sequence::PerRow(self.histories().filter_map(of_key).collect())
     }
 
     /// The merged values of a column; `None` if they are all null.

@@ -37,7 +37,7 @@ impl Bounds {
 pub(crate) fn compares_alike(stored: &TypeKind, present: &TypeKind) -> bool {
     use TypeKind::*;
     stored == present
-        || stored.is_text() && present.is_text()
+        || matches!((stored, present), (Char(from) | VarChar(from), VarChar(to)) if from <= to)
         || matches!((stored, present), (TinyInt | SmallInt | Int, BigInt) | (TinyInt | SmallInt, Int))
 }
 

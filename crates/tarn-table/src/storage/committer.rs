@@ -1,10 +1,11 @@
 //! How writers of one table take turns, and how a snapshot appears.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -39,12 +40,28 @@ impl Committer for ProcessLock {
 }
 
 /// An advisory lock on a file in this folder. The system releases it when its holder dies.
-pub(super) struct FileLock(pub(super) PathBuf);
+pub(super) struct FileLock {
+    folder: PathBuf,
+    /// A process's writers queue here, since each one waiting on the file would hold a thread.
+    queue: Arc<ProcessLock>,
+}
+
+impl FileLock {
+    pub(super) fn new(folder: PathBuf) -> Self {
+        static QUEUES: Mutex<BTreeMap<PathBuf, Weak<ProcessLock>>> = Mutex::new(BTreeMap::new());
+        let mut queues = QUEUES.lock().expect("nothing panics under this lock");
+        queues.retain(|_, queue| queue.strong_count() > 0);
+        let queue = queues.get(&folder).and_then(Weak::upgrade).unwrap_or_default();
+        queues.insert(folder.clone(), Arc::downgrade(&queue));
+        Self { folder, queue }
+    }
+}
 
 #[async_trait]
 impl Committer for FileLock {
     async fn lock(&self) -> Result<CommitLock> {
-        let folder = self.0.clone();
+        let turn = self.queue.lock().await?;
+        let folder = self.folder.clone();
         let path = folder.join("commit.lock");
         let action = format!("lock {}", path.display());
         let locked = tokio::task::spawn_blocking(move || {
@@ -62,6 +79,6 @@ impl Committer for FileLock {
             file.lock().map(|()| file)
         });
         let file = locked.await.map_err(io::Error::other).flatten();
-        Ok(Box::new(file.map_err(|cause| Error::io(action, cause))?))
+        Ok(Box::new((file.map_err(|cause| Error::io(action, cause))?, turn)))
     }
 }

@@ -31,7 +31,7 @@ impl Storage {
             local::resolve(folder).map_err(|cause| Error::io(format!("open {}", folder.display()), cause))?;
         let root = Path::from_absolute_path(&folder)
             .map_err(|cause| Error::invalid(format!("{} cannot hold a table: {cause}", folder.display())))?;
-        let committer = Arc::new(committer::FileLock(folder.join("_tarn")));
+        let committer = Arc::new(committer::FileLock::new(folder.join("_tarn")));
         Ok(Self { store: Arc::new(local::SyncedFileSystem::default()), root, committer })
     }
 

@@ -27,6 +27,10 @@ fn convert(array: &ArrayRef, kind: &TypeKind, target: &Arrow, stored: Option<&Ty
     if array.data_type() == target && stored == Some(kind) {
         return Ok(array.clone());
     }
+    if let Some(stored) = stored.filter(|stored| !widens(stored, kind)) {
+        return Err(Error::unsupported(format!("a change of type from {stored} to {kind} is not supported"))
+            .with_help("compact the table with Java Paimon"));
+    }
     if array.logical_null_count() == array.len() {
         return Ok(new_null_array(target, array.len()));
     }
@@ -89,6 +93,30 @@ fn convert(array: &ArrayRef, kind: &TypeKind, target: &Arrow, stored: Option<&Ty
         (_, Arrow::Time32(_), Arrow::Int32) if stored.is_some() => Ok(cast(array, target)?),
         _ if stored.is_some() => convert_scalars(array, kind, target),
         _ => cut_to_precision(convert_scalars(array, kind, target)?, kind),
+    }
+}
+
+/// Whether every value stays the same. Java Paimon also allows changes that cut or reformat values.
+fn widens(from: &TypeKind, to: &TypeKind) -> bool {
+    use TypeKind::*;
+    let is_integer = |kind: &TypeKind| matches!(kind, TinyInt | SmallInt | Int | BigInt);
+    match (from, to, from.exact_digits().zip(to.exact_digits())) {
+        (_, _, Some((from, to))) => from.0 <= to.0 && from.1 <= to.1,
+        (Char(from) | VarChar(from), VarChar(to), _) | (Binary(from) | VarBinary(from), VarBinary(to), _) => {
+            from <= to
+        }
+        (Time(from), Time(to), _)
+        | (Timestamp(from), Timestamp(to), _)
+        | (TimestampLtz(from), TimestampLtz(to), _) => from <= to,
+        (TinyInt | SmallInt, Float, _)
+        | (TinyInt | SmallInt | Int | Float, Double, _)
+        | (Date, Timestamp(_), _) => true,
+        // Members are checked as they are converted.
+        (Array(_), Array(_), _)
+        | (Map(..), Map(..), _)
+        | (Multiset(_), Multiset(_), _)
+        | (Row(_), Row(_), _) => true,
+        _ => from == to || is_integer(from) && *to == TypeKind::STRING,
     }
 }
 

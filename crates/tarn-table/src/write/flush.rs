@@ -28,7 +28,9 @@ pub(super) async fn flush(
         .with_latest(|snapshot| async move { table.live_files_of(snapshot.as_ref(), touched).await })
         .await?;
     let highest = live.values().flatten().map(|entry| entry.file.max_sequence).chain(earlier).max();
-    let sequence = sequence::stamp(table.runtime.now_millis(), highest);
+    let has_markers =
+        table.layout.orders_by_time() && chunks.iter().any(|chunk| chunk.retractions().count_set_bits() > 0);
+    let sequence = sequence::next(highest, has_markers.then(|| table.runtime.now_millis()));
 
     let layout = table.layout.clone();
     let routed = table.runtime.compute(move || {

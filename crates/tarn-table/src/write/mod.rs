@@ -151,11 +151,12 @@ impl TableWriter {
         let change = Change { kind: CommitKind::Append, entries: self.entries, origin };
         let Some(snapshot) = change.commit(&self.staging).await? else { return Ok(Committed::default()) };
         let maintenance = async {
-            if !table.layout.options.write_only {
-                table.compact_as_needed(&snapshot, &touched).await?;
-                table.expire_snapshots().await?;
+            let table = table.reopen_if_altered().await?;
+            if table.layout.options.write_only {
+                return Ok(());
             }
-            Ok(())
+            let compacted = table.compact_as_needed(&snapshot, &touched).await;
+            table.expire_as_configured().await.and(compacted)
         };
         Ok(Committed {
             maintenance_error: maintenance.await.err(),

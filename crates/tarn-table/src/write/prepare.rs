@@ -40,7 +40,7 @@ pub(super) fn prepare(
         &rows | &(&chunk.any_valid(&group.values) & &!&chunk.any_valid(&group.order))
     });
     clear_unused_values(layout, &mut chunk, &retractions)?;
-    Ok((chunk.keep(&applied)?, timeless.count_set_bits()))
+    Ok((chunk.keep(&applied)?.without_unused_text(), timeless.count_set_bits()))
 }
 
 fn match_columns(layout: &Layout, batch: &RecordBatch) -> Result<Vec<Option<ArrayRef>>> {
@@ -63,23 +63,7 @@ fn match_columns(layout: &Layout, batch: &RecordBatch) -> Result<Vec<Option<Arra
             columns[column] = Some(convert(column, &defaults)?);
         }
     }
-    Ok(columns
-        .into_iter()
-        .map(|array| array.filter(|array| array.null_count() < array.len()).map(release_unused_text))
-        .collect())
-}
-
-/// Views keep whole buffers alive, which the memory budget would not see.
-fn release_unused_text(array: ArrayRef) -> ArrayRef {
-    match array.as_string_view_opt() {
-        Some(text)
-            if text.data_buffers().iter().map(|buffer| buffer.len()).sum::<usize>()
-                > 2 * text.total_buffer_bytes_used() + 16 * text.len() =>
-        {
-            Arc::new(text.gc())
-        }
-        _ => array,
-    }
+    Ok(columns.into_iter().map(|array| array.filter(|array| array.null_count() < array.len())).collect())
 }
 
 fn parse_kinds(name: &str, array: &ArrayRef) -> Result<Vec<RowKind>> {
@@ -132,12 +116,16 @@ fn fill_required(
 ) -> Result<()> {
     let name = layout.name(column);
     let deduplicates = matches!(layout.engine, Engine::Deduplicate);
-    if let Some(group) = layout.groups().iter().find(|group| group.values.contains(&column))
-        && let Some(row) = (retractions & &chunk.any_valid(&group.order)).set_indices().next()
-    {
-        return Err(Error::invalid(format!("a delete would clear column {name}, which is NOT NULL"))
-            .with_help("create the table with this column nullable")
+    if let Some(group) = layout.groups().iter().find(|group| group.values.contains(&column)) {
+        let unset = &(retractions | &!&chunk.any_valid(&group.order)) & applied;
+        if let Some(row) = unset.set_indices().next() {
+            return Err(Error::invalid(format!(
+                "column {name} is NOT NULL, but a delete or a row without {} leaves it empty",
+                layout.name(group.order[0])
+            ))
+            .with_help("make the columns of a sequence group nullable")
             .at_row(row));
+        }
     }
     let missing = &!&chunk.any_valid(&[column]) & applied;
     let excused = |row: &usize| deduplicates && retractions.value(*row) && !layout.is_identifying(column);

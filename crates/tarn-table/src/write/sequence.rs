@@ -1,20 +1,22 @@
 //! Sequence numbers in primary-key tables.
 //!
-//! A flush holds each key once, so all its rows share one number, which then takes no space. The
-//! number is the wall clock's milliseconds followed by 20 zero bits, raised if need be above every
-//! live number of its buckets. So it also tells how old a delete marker is, with no state beside it.
+//! A flush holds each key once, so all its rows share one number, which then takes no space. It is the
+//! next above every live number of its buckets.
+//!
+//! A flush with delete markers that must be kept for a time jumps ahead to a stamp: the clock's
+//! milliseconds followed by 20 zero bits. That tells a marker's age with no state beside it.
 
 const TICK: i64 = 1 << 20;
-/// 2020. Java counts rows from zero, and never gets this far.
+/// 2020. Counting rows from zero never gets this far.
 const EARLIEST_MILLIS: i64 = 1_577_836_800_000;
 
-/// A number for rows written now, above `highest`.
-pub(crate) fn stamp(now_millis: i64, highest: Option<i64>) -> i64 {
-    let above = highest.map_or(0, |highest| (highest.div_euclid(TICK) + 1).saturating_mul(TICK));
-    above.max(now_millis.saturating_mul(TICK))
+/// A number above `highest`, which is a stamp if a time is given.
+pub(crate) fn next(highest: Option<i64>, now_millis: Option<i64>) -> i64 {
+    let next = highest.map_or(0, |highest| highest.saturating_add(1));
+    now_millis.map_or(next, |now| now.max(next.saturating_add(TICK - 1) / TICK).saturating_mul(TICK))
 }
 
-/// When the row was written at the latest. `None` if another engine numbered it.
+/// When the row was written at the latest. `None` if its number is no stamp.
 pub(crate) fn written_millis(number: i64) -> Option<i64> {
     Some(number / TICK).filter(|millis| number % TICK == 0 && *millis >= EARLIEST_MILLIS)
 }

@@ -1,5 +1,6 @@
 //! The table engine from outside, as one test program so that it links once.
 
+mod altered;
 mod concurrency;
 mod crashes;
 mod damage;

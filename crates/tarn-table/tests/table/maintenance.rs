@@ -136,3 +136,15 @@ async fn expiry_keeps_the_files_of_javas_tags_and_branches() {
         tarn_testkit::assert_same_rows(&rows(&table).await, &expected_rows, expected);
     }
 }
+
+#[tokio::test]
+async fn a_repeated_older_delete_has_its_own_retention() {
+    let lake = Lake::new();
+    let table = lake.create("id INT; t INT", "id", &[("sequence.field", "t")]).await;
+    commit(&table, &[json!({"id": 1, "t": 9, "_kind": "-D"})]).await;
+    lake.pass_hours(8 * 24);
+    commit(&table, &[json!({"id": 1, "t": 5, "_kind": "-D"})]).await;
+    table.compact(None).await.unwrap();
+    commit(&table, &[json!({"id": 1, "t": 3})]).await;
+    assert!(rows(&table).await.is_empty());
+}

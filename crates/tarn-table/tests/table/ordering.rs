@@ -151,9 +151,10 @@ async fn of_two_writers_the_later_commit_wins_before_and_after_compaction() {
 #[tokio::test]
 async fn a_later_write_wins_when_the_clock_goes_back() {
     let lake = Lake::new();
-    let table = lake.create("id INT; v STRING", "id", &[]).await;
-    commit(&table, &[json!({"id": 1, "v": "before"})]).await;
+    let table = lake.create("id INT; t INT", "id", BY_TIME).await;
+    let row = |id, kind| json!({"id": id, "t": 7, "_kind": kind});
+    commit(&table, &[row(1, "+I"), row(2, "-D")]).await;
     lake.pass_hours(-100);
-    commit(&table, &[json!({"id": 1, "v": "after"})]).await;
-    assert_eq!(rows(&table).await, [json!({"id": 1, "v": "after"})]);
+    commit(&table, &[row(1, "-D"), row(2, "+I")]).await;
+    assert_eq!(rows(&table).await, [json!({"id": 2, "t": 7})]);
 }

@@ -252,15 +252,7 @@ impl Numbers {
 /// A type that holds the values of both.
 pub(crate) fn widen(a: &TypeKind, b: &TypeKind) -> TypeKind {
     use TypeKind::*;
-    // Digits before and after the point.
-    let digits = |kind: &TypeKind| match kind {
-        TinyInt => Some((3, 0)),
-        SmallInt => Some((5, 0)),
-        Int => Some((10, 0)),
-        BigInt => Some((19, 0)),
-        Decimal(precision, scale) => Some((precision - scale, *scale)),
-        _ => None,
-    };
+    let digits = TypeKind::exact_digits;
     match (a, b, digits(a).zip(digits(b))) {
         _ if a == b => a.clone(),
         (Decimal(..), _, Some((a, b))) | (_, Decimal(..), Some((a, b))) => {

@@ -73,3 +73,12 @@ pub(crate) async fn remove(folder: PathBuf, unique: String) -> Result<()> {
     })
     .await
 }
+
+/// Fails if `target` holds anything.
+pub(crate) async fn rename(folder: PathBuf, target: PathBuf) -> Result<()> {
+    blocking("rename", folder, move |folder| {
+        fs::rename(folder, &target)?;
+        sync_parent(&target).and(sync_parent(folder))
+    })
+    .await
+}

@@ -171,6 +171,18 @@ impl Catalog {
         folders::remove(self.table_folder(&name), self.runtime.new_id()).await
     }
 
+    /// Happens between two commits. Writers that still hold the old name fail.
+    pub async fn rename_table(&self, name: &TableName, new_name: &TableName) -> Result<()> {
+        let (name, storage) = self.locate(name).await?;
+        let new_name = TableName::new(&self.find_database(new_name.database()).await?, new_name.table())?;
+        if self.find_table(&new_name).await.is_ok_and(|existing| existing != name) {
+            return Err(Error::new(ErrorKind::AlreadyExists, format!("table {new_name} already exists")));
+        }
+        folders::create(self.database_folder(new_name.database())).await?;
+        let _lock = storage.lock().await?;
+        folders::rename(self.table_folder(&name), self.table_folder(&new_name)).await
+    }
+
     /// Takes back a table that was created for a load which failed, unless anything was committed to it.
     pub async fn drop_table_if_unused(&self, name: &TableName) -> Result<()> {
         let table = self.table(name).await?;

@@ -52,6 +52,16 @@ impl TableSchema {
         }
     }
 
+    /// A copy to be changed into the next schema.
+    pub fn successor(&self, time_millis: i64) -> Self {
+        Self { version: 3, id: SchemaId(self.id.0 + 1), time_millis, ..self.clone() }
+    }
+
+    /// Gives a new field, and its members, ids that were never used.
+    pub fn number_field(&mut self, field: &mut Field) {
+        number_fields(std::slice::from_mut(field), &mut self.highest_field_id);
+    }
+
     /// Defaults that were different in old schema versions become explicit options.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         let mut schema: Self = serde_json::from_slice(bytes).map_err(FormatError::new)?;

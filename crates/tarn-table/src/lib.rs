@@ -33,12 +33,14 @@
 //! # Ok(()) }
 //! ```
 
+mod check;
 mod commit;
 mod compact;
 mod definition;
 mod error;
 mod expire;
 mod file;
+mod history;
 mod merge;
 mod metadata;
 mod runtime;
@@ -48,10 +50,14 @@ mod table;
 mod values;
 mod write;
 
+pub use check::Checked;
+pub use commit::Overwrite;
 pub use compact::Compacted;
-pub use definition::TableDefinition;
+pub use definition::{SchemaChange, TableDefinition};
 pub use error::{Error, ErrorKind, Result, closest};
-pub use metadata::FileSummary;
+pub use expire::Retention;
+pub use history::{RolledBack, Tag, Version};
+pub use metadata::{FileSummary, ManifestSummary};
 pub use runtime::{Runtime, RuntimeBuilder, parse_size};
 pub use scan::{Comparison, Predicate, Scan, ScanPlan, Split};
 pub use storage::{CommitLock, Committer, Storage};

@@ -1,15 +1,16 @@
 //! The handle on one table.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use arrow::datatypes::SchemaRef;
 use object_store::path::Path;
-use tarn_format::{SchemaId, TableSchema};
+use tarn_format::{SchemaId, Snapshot, TableSchema};
 
-use crate::definition::Layout;
-use crate::{Error, ErrorKind, Result, Runtime, Storage, TableDefinition};
+use crate::definition::{Layout, alter};
+use crate::scan::file_bounds;
+use crate::{Error, ErrorKind, Result, Runtime, SchemaChange, Storage, TableDefinition};
 
 /// A table, with the schema it had when opened. Clones are cheap. Each scan and commit finds the
 /// newest snapshot for itself.
@@ -19,6 +20,8 @@ pub struct Table {
     pub(crate) storage: Storage,
     pub(crate) runtime: Arc<Runtime>,
     pub(crate) layout: Arc<Layout>,
+    /// Stands in for the newest snapshot, in a handle on the past.
+    pub(crate) pinned: Option<Arc<Snapshot>>,
     other_schemas: Arc<Mutex<HashMap<SchemaId, Arc<TableSchema>>>>,
 }
 
@@ -60,8 +63,55 @@ impl Table {
             storage,
             runtime,
             layout: Arc::new(layout),
+            pinned: None,
             other_schemas: Arc::new(Mutex::new(schemas)),
         }
+    }
+
+    pub(crate) fn pinned_to(&self, snapshot: Snapshot, schema: TableSchema) -> Result<Self> {
+        let layout =
+            Layout::new(schema).map_err(|error| error.within(format!("cannot read {}", self.name)))?;
+        Ok(Self { layout: Arc::new(layout), pinned: Some(Arc::new(snapshot)), ..self.clone() })
+    }
+
+    /// Applies all the changes or none, and returns the table with its new schema.
+    pub async fn alter(&self, changes: Vec<SchemaChange>) -> Result<Self> {
+        let _lock = self.lock_history().await?;
+        let newest = self.reopen_if_altered().await?;
+        let live = newest.live_files(newest.latest_snapshot().await?.as_ref(), None, |_| true).await?;
+        let mut filled = BTreeSet::new();
+        for entry in live.values().flatten() {
+            let written_with = newest.schema_of(entry.file.schema_id).await?;
+            let holds_values =
+                |column: &usize| !file_bounds(&newest.layout, &written_with, &entry.file, *column).all_null();
+            filled.extend(
+                (0..newest.layout.width())
+                    .filter(holds_values)
+                    .map(|column| newest.schema().fields[column].id),
+            );
+        }
+        let layout =
+            alter(&newest.layout, changes, (!live.is_empty()).then_some(&filled), self.runtime.now_millis());
+        let layout = layout.map_err(|error| error.within(format!("cannot alter {}", self.name)))?;
+        if !self
+            .storage
+            .create(&schema_path(&self.storage, layout.schema.id)?, layout.schema.encode().into())
+            .await?
+        {
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                format!("another engine altered {} at the same time", self.name),
+            )
+            .with_help("run it again"));
+        }
+        Ok(Self::new(&self.name, self.storage.clone(), self.runtime.clone(), layout))
+    }
+
+    /// Every schema that the table has had, oldest first.
+    pub async fn schemas(&self) -> Result<Vec<TableSchema>> {
+        let ids = self.storage.list_numbered("schema", "schema-").await?;
+        futures::future::try_join_all(ids.into_iter().map(|id| load_schema(&self.storage, SchemaId(id))))
+            .await
     }
 
     pub fn name(&self) -> &str {
@@ -97,7 +147,7 @@ impl Table {
         Ok(schema)
     }
 
-    /// Whether another engine has changed the schema or the options since the table was opened.
+    /// Whether the schema or the options have changed since the table was opened.
     async fn is_altered(&self) -> Result<bool> {
         self.storage.exists(&schema_path(&self.storage, SchemaId(self.schema().id.0 + 1))?).await
     }
@@ -120,7 +170,23 @@ impl Table {
         }
     }
 
+    pub(crate) fn check_partition_filter(&self, filter: &crate::Predicate) -> Result<()> {
+        let Some(column) =
+            filter.columns().into_iter().find(|column| !self.layout.partition.contains(column))
+        else {
+            return Ok(());
+        };
+        let name = self.schema().fields.get(column).map_or("", |field| &field.name);
+        Err(Error::invalid(format!("{name} is not a partition column of {}", self.name)))
+    }
+
     pub(crate) fn check_writable(&self) -> Result<()> {
+        if self.pinned.is_some() || self.storage.is_branch() {
+            return Err(Error::unsupported(format!(
+                "cannot write {}: branches and past versions are only read",
+                self.name
+            )));
+        }
         self.layout.check_writable().map_err(|error| error.within(format!("cannot write {}", self.name)))
     }
 }

@@ -43,6 +43,11 @@ pub(crate) enum Command {
         after_help = "Examples:\n  tarn ingest dw.claims claims/*.csv.gz\n  tarn ingest dw.policy --primary-key company,policy_no - < debezium.jsonl"
     )]
     Ingest(Ingest),
+    /// Verify that a table's files are whole, and agree with its manifests
+    Check {
+        #[arg(value_name = "DB.TABLE", value_parser = table_name)]
+        table: TableName,
+    },
     /// Stitch three out-of-order streams into one table, and check it against a batch recompute
     Demo(Demo),
 }
@@ -62,7 +67,7 @@ pub(crate) struct Sql {
 
 #[derive(Args)]
 pub(crate) struct Ingest {
-    #[arg(value_name = "DB.TABLE", value_parser = |name: &str| TableName::parse(name, DEFAULT_DATABASE))]
+    #[arg(value_name = "DB.TABLE", value_parser = table_name)]
     pub(crate) table: TableName,
     /// Files, folders or globs, plain or in gzip or zstd; - is standard input
     #[arg(value_name = "PATH", required = true)]
@@ -98,6 +103,10 @@ pub(crate) struct Demo {
     /// How many policies to generate
     #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(100..=10_000_000))]
     pub(crate) policies: u32,
+}
+
+fn table_name(text: &str) -> tarn_table::Result<TableName> {
+    TableName::parse(text, DEFAULT_DATABASE)
 }
 
 fn delimiter(text: &str) -> Result<u8, &'static str> {

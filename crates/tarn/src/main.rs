@@ -3,6 +3,7 @@
 //! It exits with 0 on success, 1 on a failure and 2 on a wrong call.
 
 mod arguments;
+mod check;
 mod demo;
 mod ingest;
 mod settings;
@@ -51,12 +52,18 @@ fn run(command: Command, settings: Settings) -> Result<()> {
         match command {
             Command::Sql(arguments) => sql::run(catalog, arguments).await,
             Command::Ingest(arguments) => ingest::run(&catalog, arguments).await,
+            Command::Check { table } => check::run(&catalog, &table).await,
             Command::Demo(arguments) => demo::run(catalog, &settings.warehouse, arguments).await,
         }
     });
     let outcome = runtime.block_on(work).map_err(|cause| Error::new(ErrorKind::Internal, cause))?;
     runtime.shutdown_background();
     outcome
+}
+
+/// Writes a line to stdout.
+fn show(text: impl std::fmt::Display) {
+    let _ = writeln!(io::stdout(), "{text}");
 }
 
 /// Writes a line to stderr. Unlike `eprintln!`, it does not mind if nobody is reading.

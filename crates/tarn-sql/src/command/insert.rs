@@ -1,4 +1,4 @@
-//! `INSERT INTO` and `CREATE TABLE`, with or without `AS`. Each is one commit.
+//! `INSERT`, `TRUNCATE` and `CREATE TABLE`, with or without `AS`. Each is one commit.
 
 use std::sync::Arc;
 
@@ -6,10 +6,13 @@ use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::Schema;
 use futures::TryStreamExt;
 use tarn_catalog::TableName;
-use tarn_table::{Error, ErrorKind, Field, Result, Table, TableDefinition, TableWriter, paimon_type};
+use tarn_table::{
+    Error, ErrorKind, Field, Overwrite, Result, Table, TableDefinition, TableWriter, paimon_type,
+};
 
+use super::call::partition_filter;
 use super::{count_rows, done};
-use crate::parse::{Insert, Query};
+use crate::parse::{Insert, Name, PartitionValues, Query};
 use crate::query::{Order, Planned};
 use crate::{Outcome, Session};
 
@@ -17,8 +20,12 @@ use crate::{Outcome, Session};
 struct Destination {
     table: Table,
     columns: Vec<String>,
-    constants: Vec<(String, Option<String>)>,
+    constants: PartitionValues,
+    overwrite: Option<Overwrite>,
 }
+
+/// An overwrite that is computed from its own table starts again this often if others write meanwhile.
+const MAX_ATTEMPTS: usize = 20;
 
 pub(super) async fn insert(session: &mut Session, statement: Insert) -> Result<Outcome> {
     let table = session.catalog.table(&session.table_name(&statement.table)?).await?;
@@ -40,10 +47,47 @@ pub(super) async fn insert(session: &mut Session, statement: Insert) -> Result<O
     };
     let kind = |name: &String| Ok(table.schema().fields[table.column(name)?].data_type.kind.clone());
     let kinds = columns.iter().map(kind).collect::<Result<Vec<_>>>()?;
-    let query = session.plan_into(statement.rows, Order::AsStored, &kinds).await?;
-    let destination = Destination { table, columns, constants };
-    let rows = destination.write(session, query).await?;
+    let names_one_partition = constants.len() == table.schema().partition_keys.len();
+    let overwrite = match statement.overwrite {
+        false => None,
+        true if table.overwrites_written_partitions() && !names_one_partition => Some(Overwrite::Written),
+        true => Some(scope(&table, &constants)?),
+    };
+    let destination = Destination { table, columns, constants, overwrite };
+    let mut attempt = 1;
+    let rows = loop {
+        let query = session.plan_into(statement.rows.clone(), Order::AsStored, &kinds).await?;
+        let may_repeat = statement.overwrite
+            && attempt < MAX_ATTEMPTS
+            && query.tables.iter().any(|name| name == destination.table.name());
+        match destination.write(session, query).await {
+            Err(error) if error.kind() == ErrorKind::Conflict && may_repeat => attempt += 1,
+            rows => break rows?,
+        }
+    };
     Ok(Outcome::Done { message: format!("Wrote {} to {}", count_rows(rows), destination.table.name()), rows })
+}
+
+fn scope(table: &Table, partition: &PartitionValues) -> Result<Overwrite> {
+    Ok(if partition.is_empty() {
+        Overwrite::All
+    } else {
+        Overwrite::Matching(partition_filter(table, partition)?)
+    })
+}
+
+pub(super) async fn truncate(
+    session: &mut Session,
+    name: &Name,
+    partition: &PartitionValues,
+) -> Result<Outcome> {
+    let table = session.catalog.table(&session.table_name(name)?).await?;
+    let committed = table.overwriter(scope(&table, partition)?, false).await?.commit().await?;
+    session.warnings.extend(committed.warnings());
+    Ok(done(match committed.snapshot {
+        Some(id) => format!("Removed the rows from {} in snapshot {id}", table.name()),
+        None => format!("Nothing to do: {} has no such rows", table.name()),
+    }))
 }
 
 pub(super) async fn create_table(
@@ -69,7 +113,8 @@ pub(super) async fn create_table(
     session.warnings.extend(foreign);
     let created = format!("Created table {}", table.name());
     let Some(query) = query else { return Ok(done(created)) };
-    match (Destination { table, columns, constants: Vec::new() }).write(session, query).await {
+    match (Destination { table, columns, constants: Vec::new(), overwrite: None }).write(session, query).await
+    {
         Ok(rows) => Ok(Outcome::Done { message: format!("{created} with {}", count_rows(rows)), rows }),
         Err(error) => {
             drop(session.catalog.drop_table_if_unused(&name).await);
@@ -101,7 +146,14 @@ impl Destination {
                 self.columns.join(", ")
             )));
         }
-        let mut writer = self.table.writer()?;
+        let mut writer = match &self.overwrite {
+            Some(scope) => {
+                self.table
+                    .overwriter(scope.clone(), query.tables.iter().any(|name| name == self.table.name()))
+                    .await?
+            }
+            None => self.table.writer()?,
+        };
         let rows = match self.fill(&mut writer, query).await {
             Ok(rows) => rows,
             Err(error) => {

@@ -11,6 +11,9 @@ use datafusion::arrow::array::{ArrayRef, StringArray};
 use tarn_catalog::DEFAULT_DATABASE;
 use tarn_table::{ErrorKind, Result, same_name};
 
+pub(crate) use call::parse_time;
+pub(crate) use show::options as show_options;
+
 use crate::parse::Command;
 use crate::query::Order;
 use crate::{Outcome, Rows, Session};
@@ -60,6 +63,20 @@ impl Command {
                     catalog.drop_table(&name).await.map(|()| done(format!("Dropped table {name}"))),
                 )?
             }
+            Self::AlterTable { name, changes } => {
+                let table = catalog.table(&session.table_name(&name)?).await?.alter(changes).await?;
+                done(format!("Altered table {}", table.name()))
+            }
+            Self::RenameTable { name, mut new_name } => {
+                let name = session.table_name(&name)?;
+                if new_name.len() == 1 {
+                    new_name.insert(0, name.database().into());
+                }
+                let new_name = session.table_name(&new_name)?;
+                catalog.rename_table(&name, &new_name).await?;
+                done(format!("Renamed table {name} to {new_name}"))
+            }
+            Self::Truncate { name, partition } => insert::truncate(session, &name, &partition).await?,
             Self::ShowDatabases { like } => {
                 shown(show::names("database_name", &catalog.databases().await?, like)?)
             }

@@ -26,7 +26,7 @@ pub(super) async fn database(catalog: &Catalog, name: &str) -> Result<RecordBatc
     Ok(RecordBatch::try_from_iter([("database_name", text(&[name], Some)), ("tables", tables)])?)
 }
 
-pub(super) fn options(schema: &TableSchema) -> Result<RecordBatch> {
+pub(crate) fn options(schema: &TableSchema) -> Result<RecordBatch> {
     let options = Vec::from_iter(&schema.options);
     Ok(RecordBatch::try_from_iter([
         ("key", text(&options, |option| Some(option.0))),
@@ -77,11 +77,23 @@ pub(super) fn create_statement(name: &TableName, schema: &TableSchema) -> Result
         comment.as_ref().map_or(String::new(), |comment| format!(" COMMENT {}", string(comment)))
     };
 
+    let default = |field: &Field| {
+        let stored = field.default_value.as_deref().map(|text| {
+            text.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')).map_or(text.into(), string)
+        });
+        stored.map_or(String::new(), |literal| format!(" DEFAULT {literal}"))
+    };
     let mut elements: Vec<String> = schema
         .fields
         .iter()
         .map(|field| {
-            format!("  {} {}{}", identifier(&field.name), field.data_type, comment(&field.description))
+            format!(
+                "  {} {}{}{}",
+                identifier(&field.name),
+                field.data_type,
+                default(field),
+                comment(&field.description)
+            )
         })
         .collect();
     if !schema.primary_keys.is_empty() {

@@ -61,21 +61,31 @@ fn column(cursor: &mut Cursor, definition: &mut TableDefinition, name: String) -
     loop {
         if cursor.take_words("PRIMARY KEY") {
             set_primary_key(cursor, definition, vec![field.name.clone()])?;
-        } else if cursor.take_words("NOT NULL") {
-            field.data_type.nullable = false;
-        } else if cursor.take_words("COMMENT") {
-            field.description = Some(cursor.string()?);
-        } else if cursor.is_word(0, "DEFAULT|METADATA|UNIQUE|CHECK|REFERENCES") {
-            return Err(Error::unsupported(format!(
-                "column {}: {} is not supported",
-                field.name,
-                cursor.peek(0)
-            )));
-        } else {
+        } else if !column_attribute(cursor, &mut field)? {
             definition.columns.push(field);
             return Ok(());
         }
     }
+}
+
+/// False if none starts here.
+pub(super) fn column_attribute(cursor: &mut Cursor, field: &mut Field) -> Result<bool> {
+    if cursor.take_words("NOT NULL") {
+        field.data_type.nullable = false;
+    } else if cursor.take_words("COMMENT") {
+        field.description = Some(cursor.string()?);
+    } else if cursor.take_words("DEFAULT") {
+        field.default_value = cursor.default_value()?;
+    } else if cursor.is_word(0, "METADATA|UNIQUE|CHECK|REFERENCES") {
+        return Err(Error::unsupported(format!(
+            "column {}: {} is not supported",
+            field.name,
+            cursor.peek(0)
+        )));
+    } else {
+        return Ok(false);
+    }
+    Ok(true)
 }
 
 /// False if none starts here.
@@ -105,9 +115,12 @@ fn clause(cursor: &mut Cursor, definition: &mut TableDefinition) -> Result<bool>
     Ok(true)
 }
 
-fn option(cursor: &mut Cursor) -> Result<(String, String)> {
-    let key =
-        cursor.string().or_else(|error| cursor.name().map(|parts| parts.join(".")).map_err(|_| error))?;
+pub(super) fn option_key(cursor: &mut Cursor) -> Result<String> {
+    cursor.string().or_else(|error| cursor.name().map(|parts| parts.join(".")).map_err(|_| error))
+}
+
+pub(super) fn option(cursor: &mut Cursor) -> Result<(String, String)> {
+    let key = option_key(cursor)?;
     cursor.take(Token::Eq);
     let value = cursor.literal()?.ok_or_else(|| Error::invalid(format!("option '{key}' cannot be NULL")))?;
     Ok((key, value))

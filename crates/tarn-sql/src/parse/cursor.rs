@@ -124,6 +124,14 @@ impl Cursor {
         }
     }
 
+    /// A literal as Paimon stores a column's default: text keeps its quotes.
+    pub(super) fn default_value(&mut self) -> Result<Option<String>> {
+        let is_bare =
+            matches!(self.peek(0), Token::Number(..) | Token::Minus) || self.is_word(0, "TRUE|FALSE");
+        let value = self.literal().map_err(|error| error.with_help("a default must be a constant"))?;
+        Ok(value.map(|text| if is_bare { text } else { format!("'{text}'") }))
+    }
+
     /// Items between round brackets, split by commas.
     pub(super) fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         self.expect(Token::LParen)?;

@@ -1,5 +1,6 @@
 //! From text to commands. A query stays tokens, for DataFusion to parse.
 
+mod alter;
 mod create;
 mod cursor;
 mod statements;
@@ -7,7 +8,7 @@ mod types;
 
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
-use tarn_table::{Error, Result, TableDefinition};
+use tarn_table::{Error, Result, SchemaChange, TableDefinition};
 
 pub(crate) use types::scalar_type;
 
@@ -16,6 +17,9 @@ use crate::OutputFormat;
 /// The parts of a dotted name.
 pub(crate) type Name = Vec<String>;
 
+/// The values of `PARTITION (column = value)`; `None` is NULL.
+pub(crate) type PartitionValues = Vec<(String, Option<String>)>;
+
 /// One statement of a script.
 #[derive(Debug, Clone)]
 pub struct Statement {
@@ -23,7 +27,7 @@ pub struct Statement {
 }
 
 /// The tokens of a query.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Query(pub(crate) Vec<TokenWithSpan>);
 
 pub(crate) enum Command {
@@ -47,6 +51,18 @@ pub(crate) enum Command {
     DropTable {
         name: Name,
         if_present: bool,
+    },
+    AlterTable {
+        name: Name,
+        changes: Vec<SchemaChange>,
+    },
+    RenameTable {
+        name: Name,
+        new_name: Name,
+    },
+    Truncate {
+        name: Name,
+        partition: PartitionValues,
     },
     ShowDatabases {
         like: Option<String>,
@@ -76,8 +92,8 @@ pub(crate) enum Command {
 pub(crate) struct Insert {
     pub(crate) table: Name,
     pub(crate) columns: Option<Vec<String>>,
-    /// The values of `PARTITION (column = value)`.
-    pub(crate) constants: Vec<(String, Option<String>)>,
+    pub(crate) constants: PartitionValues,
+    pub(crate) overwrite: bool,
     pub(crate) rows: Query,
 }
 

@@ -4,11 +4,11 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_table::{Error, Result};
 
 use super::cursor::Cursor;
-use super::{Command, Insert, Query, create, tokenize};
+use super::{Command, Insert, PartitionValues, Query, alter, create, tokenize};
 
-const VERBS: [&str; 12] = [
-    "SELECT", "WITH", "VALUES", "EXPLAIN", "INSERT", "CREATE", "DROP", "SHOW", "DESCRIBE", "COPY", "CALL",
-    "USE",
+const VERBS: [&str; 14] = [
+    "SELECT", "WITH", "VALUES", "EXPLAIN", "INSERT", "CREATE", "ALTER", "TRUNCATE", "DROP", "SHOW",
+    "DESCRIBE", "COPY", "CALL", "USE",
 ];
 
 pub(super) fn parse(mut cursor: Cursor) -> Result<Command> {
@@ -19,7 +19,17 @@ pub(super) fn parse(mut cursor: Cursor) -> Result<Command> {
 fn command(cursor: &mut Cursor) -> Result<Command> {
     Ok(match () {
         () if cursor.at_query() || cursor.is_word(0, "EXPLAIN") => Command::Query(cursor.query()),
-        () if cursor.take_words("INSERT INTO") => Command::Insert(insert(cursor)?),
+        () if cursor.take_words("INSERT INTO") => Command::Insert(insert(cursor, false)?),
+        () if cursor.take_words("INSERT OVERWRITE") => Command::Insert(insert(cursor, true)?),
+        () if cursor.take_words("ALTER TABLE") => alter::alter_table(cursor)?,
+        () if cursor.take_words("TRUNCATE TABLE") || cursor.take_words("TRUNCATE") => Command::Truncate {
+            name: cursor.name()?,
+            partition: cursor
+                .take_words("PARTITION")
+                .then(|| partition_values(cursor))
+                .transpose()?
+                .unwrap_or_default(),
+        },
         () if cursor.take_words("CREATE TABLE") => create::create_table(cursor)?,
         () if cursor.take_words("CREATE DATABASE|SCHEMA") => Command::CreateDatabase {
             if_absent: cursor.take_words("IF NOT EXISTS"),
@@ -60,14 +70,22 @@ fn unknown(cursor: &Cursor) -> Error {
             &word(1),
             ["TABLE", "DATABASE", "INTO"].into_iter().filter(|near| *near != word(1)),
         )
-    } else if cursor.is_word(0, "UPDATE|DELETE|TRUNCATE|SET|RESET|GRANT|REVOKE|BEGIN|COMMIT|ROLLBACK") {
+    } else if cursor.is_word(0, "UPDATE|DELETE|SET|RESET|GRANT|REVOKE|BEGIN|COMMIT|ROLLBACK") {
         Error::unsupported(format!("{} is not supported", word(0))).with_help(known)
     } else {
         cursor.expected("a statement").with_help(known).with_suggestion(&word(0), VERBS)
     }
 }
 
-fn insert(cursor: &mut Cursor) -> Result<Insert> {
+/// At least one, and each with a value: an empty list must never mean the whole table.
+pub(super) fn partition_values(cursor: &mut Cursor) -> Result<PartitionValues> {
+    let values = cursor.list(|cursor| {
+        Ok((cursor.identifier()?, cursor.expect(Token::Eq).and_then(|()| cursor.literal())?))
+    })?;
+    if values.is_empty() { Err(Error::invalid("PARTITION () names no partition")) } else { Ok(values) }
+}
+
+fn insert(cursor: &mut Cursor, overwrite: bool) -> Result<Insert> {
     cursor.take_words("TABLE");
     let table = cursor.name()?;
     let mut constants = Vec::new();
@@ -84,7 +102,7 @@ fn insert(cursor: &mut Cursor) -> Result<Insert> {
     if !cursor.at_query() {
         return Err(cursor.expected("VALUES or SELECT"));
     }
-    Ok(Insert { table, columns, constants, rows: cursor.query() })
+    Ok(Insert { table, columns, constants, overwrite, rows: cursor.query() })
 }
 
 fn show(cursor: &mut Cursor) -> Result<Command> {

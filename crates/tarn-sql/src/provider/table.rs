@@ -9,7 +9,7 @@ use datafusion::common::stats::Precision;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use tarn_table::{Predicate, Split, Table};
+use tarn_table::{Predicate, Scan, Split, Table};
 
 use super::exec::ScanExec;
 use super::{Relation, filter, lower_case};
@@ -21,16 +21,25 @@ const MIN_PARTITION_ROWS: u64 = 20_000;
 
 #[derive(Debug)]
 struct PaimonTable {
-    table: Table,
+    name: String,
+    scan: Scan,
     schema: SchemaRef,
     in_order: bool,
 }
 
 impl Relation {
-    pub(crate) fn table(table: Table, order: Order) -> Self {
+    pub(crate) fn table(table: &Table, scan: Scan, order: Order) -> Self {
         let schema = table.arrow_schema();
         let in_order = order == Order::AsStored && table.schema().primary_keys.is_empty();
-        Self { provider: Arc::new(PaimonTable { schema: lower_case(&schema), table, in_order }), schema }
+        Self {
+            provider: Arc::new(PaimonTable {
+                schema: lower_case(&schema),
+                name: table.name().into(),
+                scan,
+                in_order,
+            }),
+            schema,
+        }
     }
 }
 
@@ -62,9 +71,8 @@ impl TableProvider for PaimonTable {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let projection = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let schema = Arc::new(self.schema.project(&projection)?);
-        let mut facts =
-            vec![("table", self.table.name().to_owned()), ("columns", projection.len().to_string())];
-        let mut scan = self.table.scan().project(projection);
+        let mut facts = vec![("table", self.name.clone()), ("columns", projection.len().to_string())];
+        let mut scan = self.scan.clone().project(projection);
         if !filters.is_empty() {
             scan = scan.filter(Predicate::And(
                 filters.iter().filter_map(|expr| Some(filter::translate(expr, &self.schema)?.0)).collect(),

@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::ast::{
     SelectItem, TableFactor, TypedString, Value, VisitMut, VisitorMut, visit_relations_mut,
 };
 use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Whitespace};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use tarn_table::{Error, Result, TypeKind, arrow_type};
 
 use super::{Spellings, date_patterns};
@@ -72,31 +72,6 @@ pub(super) fn rewrite_tokens(tokens: &mut [TokenWithSpan]) {
             _ => {}
         }
     }
-}
-
-/// The parser would call `AS OF` a syntax error, and take Flink's hint for a comment.
-pub(super) fn refuse_time_travel(tokens: &[TokenWithSpan]) -> Result<()> {
-    let mut words = [Keyword::NoKeyword; 3];
-    for token in tokens {
-        match &token.token {
-            Token::Whitespace(Whitespace::MultiLineComment(hint))
-                if hint.starts_with('+') && hint.to_uppercase().contains("OPTIONS") =>
-            {
-                return Err(
-                    Error::unsupported("OPTIONS hints are not supported").with_help("remove the hint")
-                );
-            }
-            Token::Word(word) => words = [words[1], words[2], word.keyword],
-            _ => {}
-        }
-        if matches!(
-            words,
-            [Keyword::VERSION | Keyword::TIMESTAMP | Keyword::SYSTEM_TIME, Keyword::AS, Keyword::OF]
-        ) {
-            return Err(Error::unsupported("time travel with AS OF is not supported"));
-        }
-    }
-    Ok(())
 }
 
 /// Moves each `FROM 'path'` into the [`FILES`] schema.

@@ -9,6 +9,7 @@ mod dialect;
 mod relations;
 mod set_operations;
 mod spelling;
+mod time_travel;
 mod timestamps;
 
 use std::sync::Arc;
@@ -65,6 +66,8 @@ pub(crate) struct Planned {
     plan: LogicalPlan,
     /// With names as the user and the tables spell them.
     pub(crate) schema: SchemaRef,
+    /// The stored tables whose newest rows it reads.
+    pub(crate) tables: Vec<String>,
 }
 
 impl Session {
@@ -80,8 +83,8 @@ impl Session {
         targets: &[TypeKind],
     ) -> Result<Planned> {
         let mut tokens = query.0;
+        let mut versions = time_travel::Versions::extract(&mut tokens)?;
         let mut spellings = Spellings::lower(&mut tokens);
-        dialect::refuse_time_travel(&tokens)?;
         dialect::rewrite_tokens(&mut tokens);
         let mut statement = parse(tokens)?;
 
@@ -93,8 +96,17 @@ impl Session {
         assignment::spell_values(query, targets);
         let passthrough = Passthrough::of(query, targets);
         dialect::name_files(query);
-        relations::register(self, &mut state, &statement, order, passthrough.as_ref(), &mut spellings)
-            .await?;
+        versions.restore_names(query);
+        let mut relations = relations::Relations {
+            session: self,
+            order,
+            passthrough,
+            versions,
+            spellings: &mut spellings,
+            tables: Vec::new(),
+        };
+        relations.register(&mut state, &statement).await?;
+        let tables = relations.tables;
         dialect::rewrite_query(query_of(&mut statement)?, &spellings)?;
 
         let plan =
@@ -108,7 +120,7 @@ impl Session {
         let fields = plan.schema().iter().map(|(table, field)| {
             field.as_ref().clone().with_name(spellings.column(table.map(|table| table.table()), field.name()))
         });
-        Ok(Planned { schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())), state, plan })
+        Ok(Planned { schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())), state, plan, tables })
     }
 }
 

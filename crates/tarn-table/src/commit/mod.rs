@@ -9,14 +9,20 @@
 
 mod conflict;
 mod manifests;
+mod overwrite;
 mod renumber;
 
 use std::collections::HashSet;
 
+use futures::{StreamExt, TryStreamExt, stream};
+
 use tarn_format::{CommitKind, EntryKind, ManifestEntry, Snapshot, SnapshotId};
 
+pub use overwrite::Overwrite;
+pub(crate) use overwrite::Replacement;
+
 use crate::file::Staging;
-use crate::metadata::Hint;
+use crate::metadata::{BucketId, Hint};
 use crate::{Error, ErrorKind, Result, Table};
 
 const MAX_ATTEMPTS: usize = 1000;
@@ -31,6 +37,7 @@ pub(crate) struct Change {
     pub(crate) kind: CommitKind,
     pub(crate) entries: Vec<ManifestEntry>,
     pub(crate) origin: Option<Origin>,
+    pub(crate) replacement: Option<Replacement>,
 }
 
 /// A failure, and whether the snapshot may exist in spite of it.
@@ -61,7 +68,7 @@ impl Change {
     }
 
     async fn commit_in_turn(&mut self, staging: &Staging) -> std::result::Result<Option<Snapshot>, Failure> {
-        if self.entries.is_empty() {
+        if self.entries.is_empty() && self.replacement.is_none() {
             return Ok(None);
         }
         let table = &staging.table;
@@ -77,19 +84,29 @@ impl Change {
             )
             .into());
         }
+        self.check_files_remain(table).await?;
         for _ in 0..MAX_ATTEMPTS {
             let latest = table.latest_snapshot().await?;
             if self.is_replay(table, latest.as_ref()).await? {
                 return Ok(None);
             }
             let partitions = self.entries.iter().map(|entry| entry.partition.clone()).collect();
-            let live = table.live_files_of(latest.as_ref(), &partitions).await?;
+            let mut live = table.live_files_of(latest.as_ref(), &partitions).await?;
+            let mut delta = Vec::new();
+            if let Some(replacement) = &self.replacement {
+                delta = replacement.removals(table, latest.as_ref(), &partitions).await?;
+                delta.iter().for_each(|removed| drop(live.remove(&BucketId::of(removed))));
+            }
             conflict::check(table, &live, &self.entries)?;
-            if self.kind == CommitKind::Append {
+            if self.kind != CommitKind::Compact {
                 renumber::renumber(staging, &live, &mut self.entries).await?;
             }
-            let lists = manifests::write(table, latest.as_ref(), &self.entries).await?;
-            let snapshot = self.snapshot(&newest, latest, &lists);
+            delta.extend_from_slice(&self.entries);
+            if delta.is_empty() {
+                return Ok(None);
+            }
+            let lists = manifests::write(table, latest.as_ref(), &delta).await?;
+            let snapshot = self.snapshot(&newest, latest, &delta, &lists);
             if publish(table, &snapshot).await? {
                 if snapshot.id == SnapshotId::FIRST {
                     table.storage.write_hint(Hint::Earliest, snapshot.id).await;
@@ -107,6 +124,22 @@ impl Change {
         .into())
     }
 
+    /// Orphan cleaning may have taken the files of a slow writer.
+    async fn check_files_remain(&self, table: &Table) -> Result<()> {
+        let added = self.entries.iter().filter(|entry| entry.kind == EntryKind::Add);
+        let paths = added
+            .map(|entry| table.data_path(&BucketId::of(entry), &entry.file))
+            .collect::<Result<Vec<_>>>()?;
+        let check = |path| async move {
+            let gone = || {
+                Error::new(ErrorKind::Conflict, format!("/{path} was deleted before it could be committed"))
+                    .with_help("run it again")
+            };
+            table.storage.exists(&path).await?.then_some(()).ok_or_else(gone)
+        };
+        stream::iter(paths).map(Ok).try_for_each_concurrent(16, check).await
+    }
+
     /// Whether the origin's newest retained commit already covers this one.
     async fn is_replay(&self, table: &Table, latest: Option<&Snapshot>) -> Result<bool> {
         let Some(origin) = &self.origin else { return Ok(false) };
@@ -120,11 +153,17 @@ impl Change {
         Ok(false)
     }
 
-    fn snapshot(&self, table: &Table, parent: Option<Snapshot>, lists: &manifests::Lists) -> Snapshot {
+    fn snapshot(
+        &self,
+        table: &Table,
+        parent: Option<Snapshot>,
+        entries: &[ManifestEntry],
+        lists: &manifests::Lists,
+    ) -> Snapshot {
         let signed = |entry: &ManifestEntry| {
             entry.file.row_count as i64 * if entry.kind == EntryKind::Add { 1 } else { -1 }
         };
-        let delta: i64 = self.entries.iter().map(signed).sum();
+        let delta: i64 = entries.iter().map(signed).sum();
         let parent = parent.as_ref();
         Snapshot {
             version: Snapshot::VERSION,

@@ -44,14 +44,7 @@ impl Table {
 
     async fn compact_partitions(&self, partitions: Option<&Predicate>, extent: Extent) -> Result<Compacted> {
         self.check_writable()?;
-        if let Some(column) = partitions
-            .iter()
-            .flat_map(|filter| filter.columns())
-            .find(|column| !self.layout.partition.contains(column))
-        {
-            let name = self.schema().fields.get(column).map_or("", |field| &field.name);
-            return Err(Error::invalid(format!("{name} is not a partition column of {}", self.name())));
-        }
+        partitions.map_or(Ok(()), |filter| self.check_partition_filter(filter))?;
         let mut attempt = 1;
         loop {
             let table = &self.reopen_if_altered().await?;
@@ -119,7 +112,9 @@ impl Table {
         };
         let files_added = entries.iter().filter(|entry| entry.kind == EntryKind::Add).count();
         let files_removed = entries.len() - files_added;
-        let snapshot = Change { kind: CommitKind::Compact, entries, origin: None }.commit(&staging).await?;
+        let snapshot = Change { kind: CommitKind::Compact, entries, origin: None, replacement: None }
+            .commit(&staging)
+            .await?;
         Ok(Compacted { snapshot: snapshot.map(|snapshot| snapshot.id), files_removed, files_added })
     }
 }

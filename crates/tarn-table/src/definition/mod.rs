@@ -1,5 +1,6 @@
 //! What a table is: the definition a user gives, and the [`Layout`] that the engine works from.
 
+mod alter;
 mod known_options;
 mod layout;
 mod options;
@@ -9,6 +10,8 @@ use std::collections::BTreeMap;
 
 use tarn_format::{Field, TableSchema, TypeKind};
 
+pub use alter::SchemaChange;
+pub(crate) use alter::alter;
 pub(crate) use layout::{Engine, Layout};
 pub(crate) use options::{BucketMode, StatsMode};
 
@@ -39,11 +42,7 @@ impl TableDefinition {
 
     /// Checks the definition, and spells it so that Java Paimon, which minds case, agrees.
     pub(crate) fn into_layout(mut self, now_millis: i64) -> Result<Layout> {
-        check_names(&self.columns)?;
-        if let Some(reserved) = self.columns.iter().find(|column| is_reserved(&column.name)) {
-            return Err(Error::invalid(format!("the column name {} is reserved by Paimon", reserved.name))
-                .with_help("rename the column"));
-        }
+        check_columns(&self.columns)?;
         self.options.keys().try_for_each(|key| known_options::check_spelling(key))?;
         for (option, names) in [("primary-key", &mut self.primary_key), ("partition", &mut self.partition_by)]
         {
@@ -71,28 +70,41 @@ impl TableDefinition {
         for field in &mut schema.fields {
             field.data_type.nullable &= !schema.primary_keys.contains(&field.name);
         }
-        if !schema.primary_keys.is_empty() {
-            // Paimon's default, dynamic buckets, allows one writer. Partitions already spread the rows.
-            let buckets = if schema.partition_keys.is_empty() { "4" } else { "1" };
-            schema.options.entry("bucket".into()).or_insert_with(|| buckets.into());
-        }
-        // Releases before 0.9 would assume ORC.
-        schema.options.entry("file.format".into()).or_insert_with(|| "parquet".into());
-
-        if let Some(most) = schema
-            .options
-            .get("snapshot.num-retained.max")
-            .and_then(|count| count.trim().parse::<u8>().ok())
-            .filter(|count| *count < 10)
-        {
-            // Java Paimon refuses a maximum below its default minimum.
-            schema.options.entry("snapshot.num-retained.min".into()).or_insert_with(|| most.to_string());
-        }
-
+        complete_options(&mut schema);
         let layout = Layout::new(schema)?;
         support::check_creatable(&layout)?;
         Ok(layout)
     }
+}
+
+/// The options whose values list columns.
+const COLUMN_LISTS: [&str; 3] = ["bucket-key", "sequence.field", "rowkind.field"];
+
+/// Spells out the defaults in which other engines would differ from us.
+fn complete_options(schema: &mut TableSchema) {
+    let options = &mut schema.options;
+    if !schema.primary_keys.is_empty() {
+        // Paimon's default, dynamic buckets, allows one writer. Partitions already spread the rows.
+        let buckets = if schema.partition_keys.is_empty() { "4" } else { "1" };
+        options.entry("bucket".into()).or_insert_with(|| buckets.into());
+    }
+    // Releases before 0.9 would assume ORC.
+    options.entry("file.format".into()).or_insert_with(|| "parquet".into());
+    // Java Paimon refuses a maximum below its default minimum.
+    if let Some(most @ ..10) =
+        options.get("snapshot.num-retained.max").and_then(|count| count.parse::<u8>().ok())
+    {
+        options.entry("snapshot.num-retained.min".into()).or_insert_with(|| most.to_string());
+    }
+}
+
+fn check_columns(columns: &[Field]) -> Result<()> {
+    check_names(columns)?;
+    if let Some(reserved) = columns.iter().find(|column| is_reserved(&column.name)) {
+        return Err(Error::invalid(format!("the column name {} is reserved by Paimon", reserved.name))
+            .with_help("rename the column"));
+    }
+    columns.iter().try_for_each(alter::check_default)
 }
 
 fn is_reserved(name: &str) -> bool {
@@ -174,7 +186,7 @@ fn respell_option(schema: &TableSchema, key: String, value: String) -> Result<(S
             (format!("fields.{}.sequence-group", list(columns)?), list(&value)?)
         }
         Some((column, suffix)) => (format!("fields.{}.{suffix}", list(column)?), value),
-        None if ["bucket-key", "sequence.field", "rowkind.field"].contains(&key.as_str()) => {
+        None if COLUMN_LISTS.contains(&key.as_str()) => {
             let value = list(&value)?;
             (key, value)
         }

@@ -34,6 +34,7 @@ pub(crate) struct Options {
     pub(crate) ignore_update_before: bool,
     pub(crate) delete_retention_millis: i64,
     pub(crate) write_only: bool,
+    pub(crate) overwrites_written_partitions: bool,
     pub(crate) write_buffer_bytes: Option<usize>,
     pub(crate) target_file_bytes: usize,
     pub(crate) compression: Compression,
@@ -91,6 +92,7 @@ impl Options {
                 .flag("write-only")?
                 .or(options.flag("write.compaction-skip")?)
                 .unwrap_or(false),
+            overwrites_written_partitions: options.flag("dynamic-partition-overwrite")?.unwrap_or(true),
             write_buffer_bytes: options.size("write-buffer-size")?,
             target_file_bytes: options.size("target-file-size")?.unwrap_or(if has_key {
                 128 << 20

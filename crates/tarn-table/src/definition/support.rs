@@ -132,19 +132,32 @@ pub(super) fn check_writable(layout: &Layout) -> Result<()> {
     Ok(())
 }
 
-/// Also refuses what Java Paimon would refuse to create, so that it can alter the table later.
 pub(super) fn check_creatable(layout: &Layout) -> Result<()> {
+    check_new_options(Stored(&layout.schema.options))?;
+    check_coherent(layout)
+}
+
+/// What another engine set may stay.
+pub(super) fn check_altered(before: &Layout, after: &Layout) -> Result<()> {
+    let mut changed = after.schema.options.clone();
+    changed.retain(|key, value| before.schema.options.get(key) != Some(value));
+    check_new_options(Stored(&changed))?;
+    check_coherent(after)
+}
+
+fn check_new_options(stored: Stored<'_>) -> Result<()> {
+    refuse_any(stored, NOT_ACTED_ON, "setting ")?;
+    if let Some(key) = stored.0.keys().find(|key| key.starts_with("file-index.") && key.ends_with(".columns"))
+    {
+        return Err(lacking(&format!("setting '{key}'")));
+    }
+    stored.choice("file.compression", &["zstd", "snappy", "gzip", "lz4", "none", "uncompressed"]).map(drop)
+}
+
+/// Also refuses what Java Paimon would refuse to create, so that it can alter the table later.
+fn check_coherent(layout: &Layout) -> Result<()> {
     check_writable(layout)?;
     let (schema, options) = (&layout.schema, &layout.options);
-    let stored = Stored(&schema.options);
-    refuse_any(stored, NOT_ACTED_ON, "creating a table with ")?;
-    if let Some(key) =
-        schema.options.keys().find(|key| key.starts_with("file-index.") && key.ends_with(".columns"))
-    {
-        return Err(lacking(&format!("creating a table with '{key}'")));
-    }
-    stored.choice("file.compression", &["zstd", "snappy", "gzip", "lz4", "none", "uncompressed"])?;
-
     let refuse = |cause: &str, help: &str| Err(Error::invalid(cause).with_help(help));
     let partial = matches!(layout.engine, Engine::PartialUpdate(_));
     for (key, value) in &schema.options {

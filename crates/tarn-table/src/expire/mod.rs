@@ -4,7 +4,7 @@
 //! snapshots go, oldest first, and only then their files: a crash leaves unreferenced files, never a
 //! snapshot with a hole in it.
 
-mod pins;
+mod orphans;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,26 +12,45 @@ use object_store::path::Path;
 use tarn_format::{EntryKind, Snapshot, SnapshotId};
 
 use crate::metadata::{BucketId, Entry, Hint};
-use crate::{Result, Table};
+use crate::{Error, Result, Table};
+
+/// What one expiry uses in place of the table's `snapshot.*` options.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Retention {
+    pub min_snapshots: Option<i64>,
+    pub max_snapshots: Option<i64>,
+    /// Milliseconds since 1970.
+    pub older_than_millis: Option<i64>,
+    /// The most snapshots to expire.
+    pub limit: Option<i64>,
+}
 
 impl Table {
-    /// Applies the table's `snapshot.*` options, and returns how many snapshots expired. Whatever a
-    /// tag, a branch or a consumer needs is kept.
-    pub async fn expire_snapshots(&self) -> Result<usize> {
-        self.reopen_if_altered().await?.expire_as_configured().await
+    /// Returns how many snapshots expired. Whatever a tag, a branch or a consumer needs is kept.
+    pub async fn expire_snapshots(&self, retention: &Retention) -> Result<usize> {
+        self.reopen_if_altered().await?.expire(retention).await
     }
 
-    pub(crate) async fn expire_as_configured(&self) -> Result<usize> {
+    pub(crate) async fn expire(&self, retention: &Retention) -> Result<usize> {
         self.check_writable()?;
+        let counts = [retention.min_snapshots, retention.max_snapshots, retention.limit];
+        if counts.into_iter().flatten().any(|count| count < 1)
+            || counts[0].zip(counts[1]).is_some_and(|(min, max)| min > max)
+        {
+            return Err(Error::invalid(
+                "counts of snapshots must be at least 1, and the minimum no more than the maximum",
+            ));
+        }
         // Most calls find nothing to do, and should not queue for the lock to learn that.
-        if self.expirable(1).await?.is_none() {
+        if self.expirable(&Retention { limit: Some(1), ..retention.clone() }).await?.is_none() {
             return Ok(0);
         }
         let _lock = self.storage.lock().await?;
-        let Some((mut expiring, latest)) = self.expirable(self.layout.options.expire_limit).await? else {
+        let Some((mut expiring, latest)) = self.expirable(retention).await? else {
             return Ok(0);
         };
-        if let Some(needed) = pins::oldest_unconsumed(&self.storage).await? {
+        if let Some(needed) = self.consumers().await?.into_iter().map(|(_, next)| next).min() {
             expiring.truncate(expiring.partition_point(|snapshot| snapshot.id <= needed));
         }
         let Some((first_kept, expired)) = expiring.split_last().filter(|(_, expired)| !expired.is_empty())
@@ -39,7 +58,7 @@ impl Table {
             return Ok(0);
         };
 
-        let mut kept = pins::tags_and_branches(&self.storage).await?;
+        let mut kept = self.pinned_snapshots().await?;
         kept.extend([first_kept.clone(), latest]);
         let mut garbage = self.unused_data_files(&expiring[1..], &kept).await?;
         garbage.extend(self.unused_manifests(expired, &kept).await?);
@@ -52,23 +71,26 @@ impl Table {
         Ok(expired.len())
     }
 
-    /// Up to `limit` snapshots past their retention, followed by the first that stays; and the newest.
-    async fn expirable(&self, limit: i64) -> Result<Option<(Vec<Snapshot>, Snapshot)>> {
+    /// The snapshots past their retention, followed by the first that stays; and the newest.
+    async fn expirable(&self, retention: &Retention) -> Result<Option<(Vec<Snapshot>, Snapshot)>> {
         let options = &self.layout.options;
         let (Some(earliest), Some(latest)) =
             futures::try_join!(self.earliest_snapshot_id(), self.latest_snapshot())?
         else {
             return Ok(None);
         };
-        let last_candidate = (latest.id.0 - options.min_snapshots).min(earliest.0 + limit - 1);
-        let cutoff = self.runtime.now_millis().saturating_sub(options.snapshot_retention_millis);
+        let max_snapshots = retention.max_snapshots.unwrap_or(options.max_snapshots);
+        let min_snapshots = retention.min_snapshots.unwrap_or(options.min_snapshots.min(max_snapshots));
+        let last_candidate = (latest.id.0 - min_snapshots)
+            .min(earliest.0.saturating_add(retention.limit.unwrap_or(options.expire_limit) - 1));
+        let cutoff = retention
+            .older_than_millis
+            .unwrap_or(self.runtime.now_millis().saturating_sub(options.snapshot_retention_millis));
         let mut successors = Vec::new();
         for id in earliest.0..=last_candidate {
             // A reader may have started on a snapshot at any time until its successor appeared.
             match self.snapshot(SnapshotId(id + 1)).await? {
-                Some(successor)
-                    if successor.time_millis <= cutoff || latest.id.0 - id >= options.max_snapshots =>
-                {
+                Some(successor) if successor.time_millis <= cutoff || latest.id.0 - id >= max_snapshots => {
                     successors.push(successor)
                 }
                 _ => break,

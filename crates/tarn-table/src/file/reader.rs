@@ -25,6 +25,8 @@ pub(crate) struct ReadRequest {
     /// Table positions.
     pub(crate) columns: Vec<usize>,
     pub(crate) with_sequence: bool,
+    /// Read sequence numbers and row kinds even where the manifest says what they are.
+    pub(crate) distrust_manifest: bool,
     /// On key columns alone. Rows that fail it are not returned.
     pub(crate) key_filter: Option<Predicate>,
     /// Rows that fail it may be skipped, which is only right if nothing is merged with this file.
@@ -75,10 +77,12 @@ impl Mapping {
                 Slot::Column(column, stored.data_type.kind.clone()),
             ));
         }
-        if layout.has_key() && request.with_sequence && file.min_sequence != file.max_sequence {
+        if layout.has_key()
+            && (request.distrust_manifest || request.with_sequence && file.min_sequence != file.max_sequence)
+        {
             slots.push((require(SEQUENCE_COLUMN)?, Slot::Sequence));
         }
-        if layout.has_key() && file.delete_row_count != Some(0) {
+        if layout.has_key() && (request.distrust_manifest || file.delete_row_count != Some(0)) {
             slots.push((require(KIND_COLUMN)?, Slot::Kind));
         }
         slots.sort_by_key(|(index, _)| *index);

@@ -10,7 +10,7 @@ use tarn_format::{BinaryRow, DataFile, ManifestEntry};
 
 pub(crate) use manifests::{Entry, LiveFiles, fold_entries};
 pub(crate) use snapshots::Hint;
-pub use summary::FileSummary;
+pub use summary::{FileSummary, ManifestSummary};
 
 use crate::{Error, Result, Table};
 

@@ -32,9 +32,15 @@ impl Storage {
 
     /// A failure is ignored, since readers get by without.
     pub(crate) async fn write_hint(&self, hint: Hint, id: SnapshotId) {
-        if let Ok(path) = self.hint_path(hint) {
-            drop(self.write(&path, id.to_string()).await);
-        }
+        drop(self.try_write_hint(hint, id).await);
+    }
+
+    pub(crate) async fn try_write_hint(&self, hint: Hint, id: SnapshotId) -> Result<()> {
+        self.write(&self.hint_path(hint)?, id.to_string()).await
+    }
+
+    pub(crate) async fn delete_hint(&self, hint: Hint) -> Result<()> {
+        self.delete(&self.hint_path(hint)?).await
     }
 
     /// Reads a snapshot or a tag.
@@ -57,6 +63,9 @@ impl Table {
 
     /// `None` until the first commit.
     pub async fn latest_snapshot(&self) -> Result<Option<Snapshot>> {
+        if let Some(pinned) = &self.pinned {
+            return Ok(Some((**pinned).clone()));
+        }
         let mut guess = self.storage.read_hint(Hint::Latest).await?;
         for _ in 0..100 {
             if let Some(mut id) = guess {

@@ -1,4 +1,4 @@
-//! Live data files described for people.
+//! Live data files and manifests, described for people.
 
 use arrow::util::display::array_value_to_string;
 use tarn_format::{BinaryRow, Datum, FileSource, TypeKind};
@@ -14,6 +14,8 @@ use crate::{Result, Table};
 pub struct FileSummary {
     pub partition: String,
     pub bucket: i32,
+    /// The number of buckets in the partition; -1 without fixed buckets.
+    pub total_buckets: i32,
     pub path: String,
     pub schema_id: i64,
     pub level: i32,
@@ -32,29 +34,65 @@ pub struct FileSummary {
     pub source: Option<&'static str>,
 }
 
+/// One manifest of the newest snapshot.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ManifestSummary {
+    pub name: String,
+    pub bytes: u64,
+    pub added_files: u64,
+    pub deleted_files: u64,
+    pub schema_id: i64,
+    pub min_partition: String,
+    pub max_partition: String,
+}
+
 fn text(value: Option<&Datum>, kind: &TypeKind) -> String {
     let array = value.and_then(|value| repeat_datum(value, kind, 1).ok());
     array.and_then(|array| array_value_to_string(&array, 0).ok()).unwrap_or_else(|| "null".into())
 }
 
 impl Table {
+    fn row_text(&self, row: &BinaryRow, columns: &[usize]) -> Result<String> {
+        let values = columns.iter().zip(self.layout.decode(row, columns)?);
+        Ok(values
+            .map(|(column, value)| text(value.as_ref(), self.layout.kind(*column)))
+            .collect::<Vec<_>>()
+            .join(", "))
+    }
+
+    fn partition_text(&self, partition: &BinaryRow) -> Result<String> {
+        Ok(format!("{{{}}}", self.row_text(partition, &self.layout.partition)?))
+    }
+
+    pub async fn manifest_files(&self) -> Result<Vec<ManifestSummary>> {
+        let manifests =
+            self.with_latest(|snapshot| async move { self.manifests(snapshot.as_ref()).await }).await?;
+        let summary = |manifest: tarn_format::ManifestFile| {
+            Ok(ManifestSummary {
+                min_partition: self.partition_text(&manifest.partition_stats.min)?,
+                max_partition: self.partition_text(&manifest.partition_stats.max)?,
+                name: manifest.name,
+                bytes: manifest.size,
+                added_files: manifest.added_files,
+                deleted_files: manifest.deleted_files,
+                schema_id: manifest.schema_id.0,
+            })
+        };
+        manifests.into_iter().map(summary).collect()
+    }
+
     /// The data files of the newest snapshot.
     pub async fn files(&self) -> Result<Vec<FileSummary>> {
         let live = self
             .with_latest(|snapshot| async move { self.live_files(snapshot.as_ref(), None, |_| true).await })
             .await?;
         let layout = &self.layout;
-        let row = |row: &BinaryRow, columns: &[usize]| -> Result<String> {
-            let values = layout.decode(row, columns)?;
-            Ok(columns
-                .iter()
-                .zip(values)
-                .map(|(column, value)| text(value.as_ref(), layout.kind(*column)))
-                .collect::<Vec<_>>()
-                .join(", "))
-        };
         let key = |key: &BinaryRow| {
-            layout.has_key().then(|| row(key, &layout.key).map(|key| format!("[{key}]"))).transpose()
+            layout
+                .has_key()
+                .then(|| self.row_text(key, &layout.key).map(|key| format!("[{key}]")))
+                .transpose()
         };
         let mut summaries = Vec::new();
         for entry in live.into_values().flatten() {
@@ -69,8 +107,9 @@ impl Table {
                 format!("{{{}}}", pairs.join(", "))
             };
             summaries.push(FileSummary {
-                partition: format!("{{{}}}", row(&entry.partition, &layout.partition)?),
+                partition: self.partition_text(&entry.partition)?,
                 bucket: entry.bucket,
+                total_buckets: entry.total_buckets,
                 path: match &file.external_path {
                     Some(path) => path.clone(),
                     None => format!("/{}", self.bucket_path(&BucketId::of(&entry), &file.name)?),

@@ -26,6 +26,7 @@ pub struct Scan {
     table: Table,
     projection: Vec<usize>,
     filter: Option<Predicate>,
+    top_level_only: bool,
 }
 
 /// Files that are merged together, or one key range of them.
@@ -62,7 +63,12 @@ pub struct ScanPlan {
 
 impl Table {
     pub fn scan(&self) -> Scan {
-        Scan { table: self.clone(), projection: (0..self.layout.width()).collect(), filter: None }
+        Scan {
+            table: self.clone(),
+            projection: (0..self.layout.width()).collect(),
+            filter: None,
+            top_level_only: false,
+        }
     }
 }
 
@@ -75,6 +81,11 @@ impl Scan {
     /// Gives only the merged rows that match.
     pub fn filter(self, filter: Predicate) -> Self {
         Self { filter: Some(filter), ..self }
+    }
+
+    /// Reads a primary-key table's top level alone: its rows as of the last full compaction, unmerged.
+    pub fn read_optimized(self) -> Self {
+        Self { top_level_only: self.table.layout.has_key(), ..self }
     }
 
     pub fn schema(&self) -> Result<SchemaRef> {

@@ -33,6 +33,7 @@ impl Scan {
         let wanted = |entry: &ManifestEntry| {
             // Postponed buckets are invisible until compacted.
             entry.bucket >= 0
+                && (!self.top_level_only || entry.file.level >= layout.options.top_level)
                 && on_partition.as_ref().is_none_or(|filter| partition_matches(layout, filter, entry))
                 && hashes.as_ref().is_none_or(|hashes| bucket_matches(hashes, entry))
         };

@@ -7,9 +7,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 
 pub use committer::{CommitLock, Committer};
 
@@ -20,6 +20,8 @@ use crate::{Error, ErrorKind, Result};
 pub struct Storage {
     store: Arc<dyn ObjectStore>,
     root: Path,
+    /// A branch has its own schemas, snapshots and tags, and shares everything else.
+    branch: Option<Arc<str>>,
     pub(crate) committer: Arc<dyn Committer>,
 }
 
@@ -32,13 +34,13 @@ impl Storage {
         let root = Path::from_absolute_path(&folder)
             .map_err(|cause| Error::invalid(format!("{} cannot hold a table: {cause}", folder.display())))?;
         let committer = Arc::new(committer::FileLock::new(folder.join("_tarn")));
-        Ok(Self { store: Arc::new(local::SyncedFileSystem::default()), root, committer })
+        Ok(Self { store: Arc::new(local::SyncedFileSystem::default()), root, branch: None, committer })
     }
 
     /// A folder of any store whose `PutMode::Create` is atomic. Commits through clones of this value
     /// take turns; others race and retry.
     pub fn new(store: Arc<dyn ObjectStore>, root: Path) -> Self {
-        Self { store, root, committer: Arc::new(committer::ProcessLock::default()) }
+        Self { store, root, branch: None, committer: Arc::new(committer::ProcessLock::default()) }
     }
 
     pub fn with_committer(self, committer: Arc<dyn Committer>) -> Self {
@@ -50,9 +52,23 @@ impl Storage {
         self.committer.lock().await
     }
 
+    pub(crate) fn of_branch(&self, name: &str) -> Self {
+        Self { branch: Some(name.into()), ..self.clone() }
+    }
+
+    pub(crate) fn is_branch(&self) -> bool {
+        self.branch.is_some()
+    }
+
     /// `relative` is used as it stands: partition folders are already escaped, Paimon's way.
     pub(crate) fn path(&self, relative: &str) -> Result<Path> {
-        Path::parse(format!("{}/{relative}", self.root))
+        let is_own = matches!(relative.split('/').next(), Some("schema" | "snapshot" | "tag" | "consumer"));
+        let branch = self
+            .branch
+            .as_ref()
+            .filter(|_| is_own)
+            .map_or(String::new(), |name| format!("branch/branch-{name}/"));
+        Path::parse(format!("{}/{branch}{relative}", self.root))
             .map_err(|cause| Error::corrupt(format!("the table in /{}", self.root), cause))
     }
 
@@ -118,6 +134,25 @@ impl Storage {
             listed.objects.iter().filter_map(|object| name(&object.location)).collect(),
             listed.common_prefixes.iter().filter_map(name).collect(),
         ))
+    }
+
+    /// Every file of the table, with the parts of its path below the table's folder.
+    pub(crate) async fn list_all(&self) -> Result<Vec<(Vec<String>, ObjectMeta)>> {
+        let files: Vec<ObjectMeta> = self
+            .store
+            .list(Some(&self.root))
+            .try_collect()
+            .await
+            .map_err(|cause| failure("list", &self.root, cause))?;
+        let relative = |file: &ObjectMeta| {
+            file.location
+                .prefix_match(&self.root)
+                .into_iter()
+                .flatten()
+                .map(|part| part.as_ref().to_owned())
+                .collect()
+        };
+        Ok(files.into_iter().map(|file| (relative(&file), file)).collect())
     }
 
     /// The sorted numbers of the files named `{folder}/{prefix}N`.

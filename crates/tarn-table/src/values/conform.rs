@@ -97,10 +97,11 @@ fn convert(array: &ArrayRef, kind: &TypeKind, target: &Arrow, stored: Option<&Ty
 }
 
 /// Whether every value stays the same. Java Paimon also allows changes that cut or reformat values.
-fn widens(from: &TypeKind, to: &TypeKind) -> bool {
+pub(crate) fn widens(from: &TypeKind, to: &TypeKind) -> bool {
     use TypeKind::*;
     let is_integer = |kind: &TypeKind| matches!(kind, TinyInt | SmallInt | Int | BigInt);
     match (from, to, from.exact_digits().zip(to.exact_digits())) {
+        (Decimal(..), to, _) if is_integer(to) => false,
         (_, _, Some((from, to))) => from.0 <= to.0 && from.1 <= to.1,
         (Char(from) | VarChar(from), VarChar(to), _) | (Binary(from) | VarBinary(from), VarBinary(to), _) => {
             from <= to

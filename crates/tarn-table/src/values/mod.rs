@@ -6,7 +6,7 @@ mod row_kind;
 mod types;
 
 pub use conform::conform;
-pub(crate) use conform::evolve;
+pub(crate) use conform::{evolve, widens};
 pub use datum::datum_at;
 pub(crate) use datum::{RowEncoder, nanos_per_unit, repeat_datum, zero_value};
 pub use row_kind::RowKind;
@@ -15,4 +15,9 @@ pub use types::{arrow_field, arrow_type, paimon_type};
 /// Whether two names are the same without regard to case.
 pub fn same_name(a: &str, b: &str) -> bool {
     a.eq_ignore_ascii_case(b) || !a.is_ascii() && a.to_lowercase() == b.to_lowercase()
+}
+
+/// A column's default without the quotes that Spark stores around text.
+pub(crate) fn default_text(stored: &str) -> &str {
+    stored.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')).unwrap_or(stored)
 }

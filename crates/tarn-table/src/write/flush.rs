@@ -12,18 +12,19 @@ use crate::file::{DataWriter, Staging};
 use crate::merge::{Chunk, Comparators, Folded, Pick, Sequence, Source, Ties, Window, gather_column};
 use crate::metadata::BucketId;
 
-/// `earlier` is the sequence number of this writer's previous flush.
+/// `earlier` is the sequence number of this writer's previous flush. If it `replaces` what is live, that has no say.
 pub(super) async fn flush(
     staging: &Staging,
     chunks: Vec<Chunk>,
     earlier: Option<i64>,
+    replaces: bool,
 ) -> Result<Vec<ManifestEntry>> {
     let table = &staging.table;
     let (layout, chunks) = (table.layout.clone(), Arc::<[Chunk]>::from(chunks));
     let grouped = table.runtime.compute(move || Ok((route::by_partition(&layout, &chunks), chunks)));
     let (partitions, chunks) = grouped.await?;
 
-    let touched = &partitions.keys().cloned().collect();
+    let touched = &partitions.keys().filter(|_| !replaces).cloned().collect();
     let live = table
         .with_latest(|snapshot| async move { table.live_files_of(snapshot.as_ref(), touched).await })
         .await?;

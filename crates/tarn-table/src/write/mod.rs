@@ -13,12 +13,12 @@ use std::collections::BTreeSet;
 use arrow::array::RecordBatch;
 use tarn_format::{CommitKind, ManifestEntry, SnapshotId};
 
-use crate::commit::{Change, Origin};
+use crate::commit::{Change, Origin, Replacement};
 use crate::file::{DataWriter, Staging};
 use crate::merge::Chunk;
 use crate::metadata::BucketId;
 use crate::runtime::Reservation;
-use crate::{Error, Result, RowKind, Table};
+use crate::{Error, Overwrite, Result, Retention, RowKind, Table};
 
 /// What sorting and routing take for each buffered row.
 const ROW_OVERHEAD_BYTES: usize = 96;
@@ -33,6 +33,7 @@ pub struct TableWriter {
     entries: Vec<ManifestEntry>,
     /// A flush failed, so rows that were accepted are missing.
     broken: bool,
+    replacement: Option<Replacement>,
     timeless_rows: usize,
 }
 
@@ -70,8 +71,30 @@ impl Table {
             reservation,
             entries: Vec::new(),
             broken: false,
+            replacement: None,
             timeless_rows: 0,
         })
+    }
+
+    /// A writer whose commit also removes the rows in `scope`. Replaced partitions take the bucket count
+    /// that the options give now.
+    ///
+    /// Set `reads_table` if the rows will be computed from this table: the commit then fails with a
+    /// conflict, rather than lose a write that is made to the scope from now on.
+    pub async fn overwriter(&self, scope: Overwrite, reads_table: bool) -> Result<TableWriter> {
+        if let Overwrite::Matching(filter) = &scope {
+            self.check_partition_filter(filter)?;
+        }
+        let unseen = match reads_table {
+            true => Some(self.latest_snapshot().await?.map_or(SnapshotId::FIRST, |latest| latest.id.next())),
+            false => None,
+        };
+        Ok(TableWriter { replacement: Some(Replacement { scope, unseen }), ..self.writer()? })
+    }
+
+    /// Whether an overwrite that names no partition replaces only those it writes to.
+    pub fn overwrites_written_partitions(&self) -> bool {
+        self.layout.options.overwrites_written_partitions && !self.layout.partition.is_empty()
     }
 }
 
@@ -122,8 +145,15 @@ impl TableWriter {
         }
         if !self.buffer.is_empty() {
             let earlier = self.entries.last().map(|entry| entry.file.max_sequence);
-            self.entries
-                .extend(flush::flush(&self.staging, std::mem::take(&mut self.buffer), earlier).await?);
+            self.entries.extend(
+                flush::flush(
+                    &self.staging,
+                    std::mem::take(&mut self.buffer),
+                    earlier,
+                    self.replacement.is_some(),
+                )
+                .await?,
+            );
             self.reservation.release();
         }
         self.broken = false;
@@ -148,7 +178,8 @@ impl TableWriter {
         }
         let table = &self.staging.table;
         let touched: BTreeSet<BucketId> = self.entries.iter().map(BucketId::of).collect();
-        let change = Change { kind: CommitKind::Append, entries: self.entries, origin };
+        let kind = if self.replacement.is_some() { CommitKind::Overwrite } else { CommitKind::Append };
+        let change = Change { kind, entries: self.entries, origin, replacement: self.replacement };
         let Some(snapshot) = change.commit(&self.staging).await? else { return Ok(Committed::default()) };
         let maintenance = async {
             let table = table.reopen_if_altered().await?;
@@ -156,7 +187,7 @@ impl TableWriter {
                 return Ok(());
             }
             let compacted = table.compact_as_needed(&snapshot, &touched).await;
-            table.expire_as_configured().await.and(compacted)
+            table.expire(&Retention::default()).await.and(compacted)
         };
         Ok(Committed {
             maintenance_error: maintenance.await.err(),

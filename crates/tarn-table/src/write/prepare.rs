@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::definition::{Engine, Layout};
 use crate::merge::{Chunk, gather_column};
-use crate::values::{conform, zero_value};
+use crate::values::{conform, default_text, zero_value};
 use crate::{Error, Result, RowKind};
 
 /// Also counts the rows that have values for a sequence group, but no event time for it.
@@ -57,7 +57,7 @@ fn match_columns(layout: &Layout, batch: &RecordBatch) -> Result<Vec<Option<Arra
     }
     for (column, field) in layout.schema.fields.iter().enumerate() {
         if let (None, Some(default)) = (&columns[column], &field.default_value) {
-            let text = default.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')).unwrap_or(default);
+            let text = default_text(default);
             let defaults: ArrayRef =
                 Arc::new(StringArray::from_iter_values(std::iter::repeat_n(text, batch.num_rows())));
             columns[column] = Some(convert(column, &defaults)?);

@@ -88,7 +88,7 @@ async fn a_failed_compaction_or_expiry_changes_no_row() {
         let work = async |table: Table| {
             table.compact(None).await?;
             lake.pass_hours(2);
-            table.expire_snapshots().await.map(drop)
+            table.expire_snapshots(&Default::default()).await.map(drop)
         };
         at_every_request(&lake, work, async |table, _| {
             assert_eq!(rows(&table).await, expected);
@@ -109,4 +109,24 @@ async fn a_writer_that_lost_rows_cannot_commit() {
     assert!(writer.write(crate::support::batch(&table, &numbered(2..4, "b"))).await.is_err());
     assert!(writer.commit().await.is_err());
     assert!(rows(&table).await.is_empty() && lake.paths("data-").await.is_empty());
+}
+
+#[tokio::test]
+async fn a_failed_rollback_leaves_a_past_state_and_can_be_run_again() {
+    let lake = Lake::new();
+    let table = lake.create("id INT; v STRING", "", &[("snapshot.num-retained.max", "2")]).await;
+    for id in 0..4 {
+        commit(&table, &numbered(id..id + 1, "a")).await;
+        table.create_tag(&format!("t{id}"), None, false).await.unwrap();
+    }
+    let work = async |table: Table| table.rollback(&tarn_table::Version::Named("t0".into())).await.map(drop);
+    at_every_request(&lake, work, async |table, _| {
+        let found = rows(&table).await;
+        assert_eq!(found, numbered(0..found.len() as i32, "a"));
+        work(table.clone()).await.unwrap();
+        commit(&table, &numbered(9..10, "b")).await;
+        assert_eq!(rows(&table).await, [numbered(0..1, "a"), numbered(9..10, "b")].concat());
+        assert!(table.check().await.unwrap().problems.is_empty());
+    })
+    .await;
 }

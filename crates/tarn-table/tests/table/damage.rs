@@ -43,3 +43,33 @@ async fn wrong_hints_are_ignored() {
         assert_eq!(rows(&table).await.len(), 4, "LATEST = {hint:?}");
     }
 }
+
+/// Each file is whole, and is swapped for one that its manifest does not describe.
+#[tokio::test]
+async fn check_finds_a_file_that_disagrees_with_its_manifest() {
+    let stored = async |rows: &[serde_json::Value]| {
+        let lake = Lake::new();
+        commit(
+            &lake.create("id INT; v INT", "id", &[("bucket", "1"), ("file.compression", "none")]).await,
+            rows,
+        )
+        .await;
+        let path = object_store::path::Path::from(lake.paths("data-").await.remove(0));
+        (lake.store.get(&path).await.unwrap().bytes().await.unwrap(), path, lake)
+    };
+    let row = |id, v| json!({"id": id, "v": v});
+    let (_, path, lake) = stored(&[row(1, 5), row(4, 6)]).await;
+    assert!(lake.open().await.check().await.unwrap().problems.is_empty());
+    for (second, fault) in [
+        (row(4, 7), "column v has a value outside its statistics"),
+        (row(3, 6), "first or last key"),
+        (json!({"id": 4, "v": 6, "_kind": "-D"}), "1 deletes"),
+    ] {
+        lake.store.put(&path, stored(&[row(1, 5), second]).await.0.into()).await.unwrap();
+        let problems = lake.open().await.check().await.unwrap().problems;
+        assert!(
+            matches!(&problems[..], [only] if only.message().contains(fault) && only.message().contains(path.as_ref())),
+            "{problems:?}"
+        );
+    }
+}

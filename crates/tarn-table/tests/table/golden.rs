@@ -99,3 +99,29 @@ async fn features_that_we_lack_are_refused_by_name() {
         assert!(error.message().contains(feature), "{error}");
     }
 }
+
+#[tokio::test]
+async fn javas_tables_are_sound_and_its_tags_and_branch_read() {
+    let Some(golden) = shared("golden") else { return };
+    for (name, _) in readable(&golden) {
+        let checked = open(&golden, &name).await.unwrap().check().await.unwrap();
+        assert!(checked.files > 0 && checked.problems.is_empty(), "{name}: {checked:?}");
+    }
+    assert_tags_and_branch(&golden, &open(&golden, "pk_tags").await.unwrap()).await;
+}
+
+pub(crate) async fn assert_tags_and_branch(golden: &Path, table: &Table) {
+    let tag = async |name: &str| table.at(&tarn_table::Version::Named(name.into())).await.unwrap();
+    for (past, name) in [
+        (tag("v1").await, "tag-v1"),
+        (tag("v2").await, "tag-v2"),
+        (table.branch("fix").await.unwrap(), "branch-fix"),
+    ] {
+        assert_same_rows(
+            &rows(&past).await,
+            &json_lines(&golden.join(format!("expected/pk_tags.{name}.jsonl"))),
+            name,
+        );
+        assert!(past.writer().is_err());
+    }
+}

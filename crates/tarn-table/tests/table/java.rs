@@ -280,3 +280,47 @@ async fn we_read_and_extend_the_orc_tables_that_java_writes() {
     table.compact(None).await.unwrap();
     assert_eq!(pair.agree(&table, "after our compaction").await, mixed);
 }
+
+#[tokio::test]
+async fn java_follows_our_schema_changes_overwrites_and_rollbacks() {
+    use tarn_table::{Field, Overwrite, SchemaChange, TypeKind, Version};
+    let Some(mut pair) = Pair::start(JavaPaimon::CURRENT) else { return };
+    let options =
+        [("merge-engine", "partial-update"), ("fields.pt.sequence-group", "status"), ("partition", "region")];
+    let table = pair
+        .create(
+            "t",
+            definition("region STRING; id BIGINT; status STRING; pt INT; gone INT", "region,id", &options),
+        )
+        .await;
+    commit(&table, &events(0, false)).await;
+    table.create_tag("start", None, false).await.unwrap();
+    let path = |name: &str| vec![name.to_owned()];
+    let table = table
+        .alter(vec![
+            SchemaChange::Drop(path("gone")),
+            SchemaChange::Widen(path("pt"), TypeKind::BigInt),
+            SchemaChange::Add(vec![], Field::new(0, "tooth", TypeKind::Int.nullable())),
+            SchemaChange::Add(vec![], Field::new(0, "dt", TypeKind::BigInt.nullable())),
+            SchemaChange::Option("fields.dt.sequence-group".into(), Some("tooth".into())),
+            SchemaChange::Move(path("status"), None),
+        ])
+        .await
+        .unwrap();
+    let start = pair.agree(&table, "altered").await;
+    pair.call("write", &table, json!({"rows": events(1, true)}));
+    pair.agree(&table, "after Java's write").await;
+
+    let mut writer = table.overwriter(Overwrite::Written, false).await.unwrap();
+    writer.write(crate::support::batch(&table, &events(2, false)[..2])).await.unwrap();
+    writer.commit().await.unwrap();
+    pair.call("compact", &table, json!({}));
+    pair.call("expire", &table, json!({"retain": 1}));
+    pair.agree(&table, "overwritten").await;
+
+    table.rollback(&Version::Named("start".into())).await.unwrap();
+    assert_eq!(rows(&table).await, start);
+    pair.call("write", &table, json!({"rows": events(3, true)}));
+    pair.agree(&table, "written after a rollback").await;
+    assert!(table.check().await.unwrap().problems.is_empty());
+}

@@ -5,6 +5,7 @@ mod concurrency;
 mod crashes;
 mod damage;
 mod golden;
+mod history;
 mod java;
 mod maintenance;
 mod model;

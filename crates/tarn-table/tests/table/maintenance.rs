@@ -93,11 +93,11 @@ async fn expiry_waits_for_consumers_and_deletes_nothing_if_it_cannot_read_a_tag(
     lake.store.put(&"t/consumer/consumer-a".into(), r#"{"nextSnapshot": 3}"#.into()).await.unwrap();
     lake.store.put(&"t/tag/tag-cut".into(), "{".into()).await.unwrap();
     let before = lake.paths("").await;
-    assert!(table.expire_snapshots().await.unwrap_err().message().contains("tag-cut"));
+    assert!(table.expire_snapshots(&Default::default()).await.unwrap_err().message().contains("tag-cut"));
     assert_eq!(lake.paths("").await, before);
 
     lake.store.delete(&"t/tag/tag-cut".into()).await.unwrap();
-    assert_eq!(table.expire_snapshots().await.unwrap(), 2);
+    assert_eq!(table.expire_snapshots(&Default::default()).await.unwrap(), 2);
     assert_eq!(table.snapshots().await.unwrap()[0].id.0, 3);
 }
 
@@ -118,23 +118,13 @@ async fn expiry_keeps_the_files_of_javas_tags_and_branches() {
     let table = Table::open("db.t", Storage::local(&copy).unwrap(), runtime()).await.unwrap();
     commit(&table, &[json!({"id": 1, "v": "ours"})]).await;
     table.compact(None).await.unwrap();
-    table.expire_snapshots().await.unwrap();
+    table.expire_snapshots(&Default::default()).await.unwrap();
     assert_eq!(table.snapshots().await.unwrap().len(), 1);
 
-    // Each is read by making it the only snapshot.
-    for (pinned, expected) in [
-        ("tag/tag-v1", "tag-v1"),
-        ("tag/tag-v2", "tag-v2"),
-        ("branch/branch-fix/snapshot/snapshot-5", "branch-fix"),
-    ] {
-        std::fs::remove_dir_all(copy.join("snapshot")).unwrap();
-        std::fs::create_dir(copy.join("snapshot")).unwrap();
-        std::fs::copy(copy.join(pinned), copy.join("snapshot/snapshot-1")).unwrap();
-        let table = Table::open("db.t", Storage::local(&copy).unwrap(), runtime()).await.unwrap();
-        let expected_rows =
-            tarn_testkit::json_lines(&golden.join(format!("expected/pk_tags.{expected}.jsonl")));
-        tarn_testkit::assert_same_rows(&rows(&table).await, &expected_rows, expected);
-    }
+    table.remove_orphan_files(Some(i64::MAX), false).await.unwrap();
+
+    let table = Table::open("db.t", Storage::local(&copy).unwrap(), runtime()).await.unwrap();
+    crate::golden::assert_tags_and_branch(&golden, &table).await;
 }
 
 #[tokio::test]

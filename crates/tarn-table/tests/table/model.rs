@@ -135,7 +135,7 @@ async fn check(model: Model, setup: Setup, steps: Vec<Step>) {
             Step::Compact => drop(table.compact(None).await.unwrap()),
             Step::Expire => {
                 lake.pass_hours(2);
-                table.expire_snapshots().await.unwrap();
+                table.expire_snapshots(&Default::default()).await.unwrap();
             }
             Step::Reopen => table = lake.open().await,
             Step::Query(column, comparison, value, read) => {
@@ -166,6 +166,9 @@ async fn check(model: Model, setup: Setup, steps: Vec<Step>) {
         let counted = table.scan().plan(1).await.unwrap().exact_rows;
         assert!(counted.is_none_or(|rows| rows == expected.len() as u64));
     }
+    let checked = table.check().await.unwrap();
+    assert!(checked.problems.is_empty(), "{checked:?}");
+    assert_eq!(table.remove_orphan_files(Some(i64::MAX), true).await.unwrap(), []);
 }
 
 fn run(model: Model, setup: Setup, steps: Vec<Step>) {

@@ -2,7 +2,6 @@
 
 mod streams;
 
-use std::io::{self, Write};
 use std::path::Path;
 use std::time::Instant;
 
@@ -12,7 +11,7 @@ use tarn_sql::{Outcome, OutputFormat, Session, Statement, cell_text};
 use tarn_table::{Error, ErrorKind, Result};
 
 use crate::arguments::Demo;
-use crate::grouped;
+use crate::{grouped, show};
 use streams::{DELIVERIES, Stream};
 
 const CREATE_TABLE: &str = include_str!("table.sql");
@@ -21,10 +20,6 @@ const QUERIES: [&str; 3] = [
     "SELECT company, count(*) AS policies, sum(premium) AS premiums, count(care_ts) AS in_care, sum(dental_claim) AS dental\nFROM demo.policy GROUP BY company ORDER BY company",
     "SELECT commit_kind, count(*) AS commits FROM demo.`policy$snapshots` GROUP BY 1 ORDER BY 1",
 ];
-
-fn show(text: impl std::fmt::Display) {
-    let _ = writeln!(io::stdout(), "{text}");
-}
 
 pub(crate) async fn run(catalog: Catalog, warehouse: &str, arguments: Demo) -> Result<()> {
     let started = Instant::now();

@@ -207,3 +207,27 @@ fn the_shell_completes_names_and_keeps_a_history() {
     assert!(screen.contains("did you mean 'SELECT'") && screen.contains("4711"), "{screen}");
     assert!(session(&["\x1b[A\x1b[A\r"]).contains("4711"));
 }
+
+#[test]
+fn check_names_a_damaged_file() {
+    let scratch = Scratch::new();
+    scratch.csv("CREATE TABLE t AS SELECT 1 AS id");
+    assert!(scratch.run(&["check", "t"]).succeeds().out.contains("is sound"));
+    let file = scratch.json("SELECT file_path FROM t$files")[0]["file_path"].as_str().unwrap().to_owned();
+    std::fs::write(&file, vec![0; std::fs::read(&file).unwrap().len()]).unwrap();
+    let ran = scratch.run(&["check", "t"]);
+    assert!(ran.code == Some(1) && ran.out.contains(&file), "{ran:?}");
+}
+
+#[test]
+fn processes_that_overwrite_a_table_from_itself_lose_no_update() {
+    let scratch = Scratch::new();
+    scratch.csv("CREATE TABLE counter AS SELECT 0 AS n");
+    let script = "INSERT OVERWRITE counter SELECT n + 1 FROM counter;".repeat(5);
+    let writers: Vec<_> = (0..3).map(|_| scratch.command(&["sql", "-c", &script]).spawn().unwrap()).collect();
+    writers
+        .into_iter()
+        .map(|child| child.wait_with_output().unwrap())
+        .for_each(|output| assert!(output.status.success(), "{output:?}"));
+    assert_eq!(scratch.csv("SELECT n FROM counter"), "n\n15\n");
+}

@@ -1,0 +1,98 @@
+//! Procedures for tags, consumers and rollback.
+
+use datafusion::arrow::array::RecordBatch;
+use tarn_table::{Error, Result, SnapshotId, Table, Version};
+
+use super::{Arguments, longs};
+use crate::Session;
+use crate::command::text_column;
+
+fn names(column: &str, names: &[String]) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_from_iter([(column, text_column(names, Some))])?)
+}
+
+fn snapshot(arguments: &mut Arguments, name: &str) -> Result<Option<Version>> {
+    Ok(arguments.parsed(name)?.map(|id| Version::Snapshot(SnapshotId(id))))
+}
+
+pub(super) async fn create_tag(
+    table: &Table,
+    mut arguments: Arguments,
+    replace: bool,
+) -> Result<RecordBatch> {
+    let (name, version) = (arguments.required("tag")?, snapshot(&mut arguments, "snapshot_id")?);
+    arguments.finish()?;
+    let tag = table.create_tag(&name, version.as_ref(), replace).await?;
+    Ok(RecordBatch::try_from_iter([
+        ("tag_name", text_column(&[tag.name], Some)),
+        ("snapshot_id", longs([Some(tag.snapshot.id.0)])),
+    ])?)
+}
+
+pub(super) async fn rename_tag(table: &Table, mut arguments: Arguments) -> Result<RecordBatch> {
+    let (name, new_name) = (arguments.required("tagName")?, arguments.required("targetTagName")?);
+    table.rename_tag(&name, &new_name).await?;
+    names("tag_name", &[new_name])
+}
+
+/// Several may be given, split by commas.
+pub(super) async fn delete_tags(table: &Table, mut arguments: Arguments) -> Result<RecordBatch> {
+    let tags: Vec<String> = arguments.required("tag")?.split(',').map(|name| name.trim().into()).collect();
+    for name in &tags {
+        table.delete_tag(name).await?;
+    }
+    names("tag_name", &tags)
+}
+
+pub(super) async fn rollback(
+    session: &mut Session,
+    table: &Table,
+    mut arguments: Arguments,
+) -> Result<RecordBatch> {
+    let targets = [
+        arguments.text("tag").map(Version::Named),
+        arguments.text("version").map(Version::Named),
+        snapshot(&mut arguments, "snapshot_id")?,
+        snapshot(&mut arguments, "snapshot")?,
+        arguments.time("timestamp")?.map(Version::Time),
+    ];
+    let [version] = &Vec::from_iter(targets.into_iter().flatten())[..] else {
+        return Err(Error::invalid("a rollback needs exactly one snapshot, tag or timestamp to go back to"));
+    };
+    let rolled_back = table.rollback(version).await?;
+    if !rolled_back.deleted_tags.is_empty() {
+        session.warnings.push(format!(
+            "the tags of undone snapshots are deleted: {}",
+            rolled_back.deleted_tags.join(", ")
+        ));
+    }
+    Ok(RecordBatch::try_from_iter([
+        ("previous_snapshot_id", longs([Some(rolled_back.from.0)])),
+        ("current_snapshot_id", longs([Some(rolled_back.to.0)])),
+    ])?)
+}
+
+pub(super) async fn reset_consumer(table: &Table, mut arguments: Arguments) -> Result<RecordBatch> {
+    let (name, next) = (arguments.required("consumer_id")?, arguments.parsed("next_snapshot_id")?);
+    table.reset_consumer(&name, next.map(SnapshotId)).await?;
+    Ok(RecordBatch::try_from_iter([
+        ("consumer_id", text_column(&[name], Some)),
+        ("next_snapshot_id", longs([next])),
+    ])?)
+}
+
+pub(super) async fn clear_consumers(table: &Table, mut arguments: Arguments) -> Result<RecordBatch> {
+    let (included, excluded) =
+        (arguments.pattern("including_consumers", true)?, arguments.pattern("excluding_consumers", false)?);
+    let cleared: Vec<String> = table
+        .consumers()
+        .await?
+        .into_iter()
+        .map(|(name, _)| name)
+        .filter(|name| included(name) && !excluded(name))
+        .collect();
+    for name in &cleared {
+        table.reset_consumer(name, None).await?;
+    }
+    names("consumer_id", &cleared)
+}

@@ -6,6 +6,7 @@
 
 mod binary_row;
 mod datum;
+mod deletion_vector;
 mod manifest;
 mod partition;
 mod schema;
@@ -16,6 +17,7 @@ use std::fmt;
 
 pub use binary_row::{BinaryRow, RowWriter, bucket_of};
 pub use datum::Datum;
+pub use deletion_vector::{DeletionRange, DeletionVector};
 pub use manifest::{DataFile, EntryKind, FileSource, ManifestEntry, ManifestFile, Stats};
 pub use partition::PartitionNaming;
 pub use schema::{SchemaId, TableSchema};

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{BinaryRow, FormatError, Result};
 
-/// The `_VERSION` that opens every record.
+/// The `_VERSION` that opens every record of a manifest or a list.
 pub(super) const VERSION: i32 = 2;
 
 pub(super) fn schema(fields: serde_json::Value) -> Schema {
@@ -45,7 +45,7 @@ pub(super) fn write(schema: &Schema, records: impl ExactSizeIterator<Item = Valu
     writer.into_inner().map_err(FormatError::new)
 }
 
-pub(super) fn read<T>(bytes: &[u8], convert: impl Fn(Record) -> Result<T>) -> Result<Vec<T>> {
+pub(super) fn read<T>(bytes: &[u8], version: i32, convert: impl Fn(Record) -> Result<T>) -> Result<Vec<T>> {
     let reader = Reader::new(bytes).map_err(FormatError::new)?;
     reader
         .map(|value| {
@@ -53,7 +53,7 @@ pub(super) fn read<T>(bytes: &[u8], convert: impl Fn(Record) -> Result<T>) -> Re
             let mut record =
                 record.ok_or_else(|| FormatError::new("it holds something other than records"))?;
             match record.take::<i32>("_VERSION")? {
-                VERSION => convert(record),
+                found if found == version => convert(record),
                 other => Err(FormatError(format!("manifest version {other} is not supported"))),
             }
         })

@@ -100,7 +100,7 @@ impl ManifestEntry {
     }
 
     pub fn decode_all(bytes: &[u8]) -> Result<Vec<Self>> {
-        avro::read(bytes, Self::from_avro)
+        avro::read(bytes, avro::VERSION, Self::from_avro)
     }
 
     /// What must match for a delete entry to cancel an add.

@@ -47,7 +47,7 @@ impl ManifestFile {
     }
 
     pub fn decode_list(bytes: &[u8]) -> Result<Vec<Self>> {
-        avro::read(bytes, Self::from_avro)
+        avro::read(bytes, avro::VERSION, Self::from_avro)
     }
 
     fn to_avro(&self) -> Value {

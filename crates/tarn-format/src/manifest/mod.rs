@@ -2,6 +2,7 @@
 
 mod avro;
 mod entry;
+mod index;
 mod list;
 
 use apache_avro::types::Value;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{Schema, SchemaRef};
 use tarn_format::{BinaryRow, Datum, TableSchema, TypeKind};
 
+use super::aggregators::{Aggregator, aggregators};
 use super::options::{Options, StatsMode, Stored, split_list};
 use super::{find_column, find_columns, known_options, support};
 use crate::values::arrow_field;
@@ -23,6 +24,10 @@ pub(crate) struct Layout {
     /// `sequence.field`: orders a key's rows before arrival does.
     pub(crate) sequence: Vec<usize>,
     pub(crate) sequence_descending: bool,
+    /// Rows count only once compacted, and then each key is in one file, so nothing is merged.
+    pub(crate) hides_level_0: bool,
+    /// Above level 0, a row already includes its key's rows in higher levels.
+    pub(crate) stores_complete_rows: bool,
     pub(crate) row_kind: Option<usize>,
     pub(crate) stats_modes: Vec<StatsMode>,
 }
@@ -32,6 +37,8 @@ pub(crate) struct Layout {
 pub(crate) enum Engine {
     Deduplicate,
     PartialUpdate(Vec<SequenceGroup>),
+    Aggregation(Vec<Aggregator>),
+    FirstRow,
 }
 
 /// Columns that one stream fills, ordered by that stream's own event time.
@@ -67,9 +74,16 @@ impl Layout {
         {
             None | Some("deduplicate") => Engine::Deduplicate,
             Some("partial-update") => Engine::PartialUpdate(sequence_groups(&schema)?),
-            Some(other) => return Err(support::lacking(&format!("'merge-engine' = '{other}'"))),
+            Some("aggregation") => Engine::Aggregation(aggregators(&schema, &listed("sequence.field")?)?),
+            Some(_) => Engine::FirstRow,
         };
+        let hides_level_0 = matches!(engine, Engine::FirstRow)
+            || !key.is_empty() && stored.flag("deletion-vectors.enabled")? == Some(true);
+        let looks_up =
+            stored.text("changelog-producer").is_some_and(|producer| producer.eq_ignore_ascii_case("lookup"));
         let layout = Self {
+            hides_level_0,
+            stores_complete_rows: looks_up || stored.flag("force-lookup")? == Some(true),
             arrow: Arc::new(Schema::new(schema.fields.iter().map(arrow_field).collect::<Vec<_>>())),
             options: Options::parse(stored, !key.is_empty())?,
             bucket_key: Some(listed("bucket-key")?)
@@ -139,7 +153,7 @@ impl Layout {
     pub(crate) fn groups(&self) -> &[SequenceGroup] {
         match &self.engine {
             Engine::PartialUpdate(groups) => groups,
-            Engine::Deduplicate => &[],
+            _ => &[],
         }
     }
 

@@ -1,5 +1,6 @@
 //! What a table is: the definition a user gives, and the [`Layout`] that the engine works from.
 
+mod aggregators;
 mod alter;
 mod known_options;
 mod layout;
@@ -10,6 +11,7 @@ use std::collections::BTreeMap;
 
 use tarn_format::{Field, TableSchema, TypeKind};
 
+pub(crate) use aggregators::{Aggregator, Function};
 pub use alter::SchemaChange;
 pub(crate) use alter::alter;
 pub(crate) use layout::{Engine, Layout};

@@ -9,10 +9,10 @@ use crate::{Error, Result};
 
 /// Options that change what a table's rows are, each with the values that leave them alone.
 const CHANGE_ROWS: &[(&str, Option<&str>)] = &[
-    ("deletion-vectors.enabled", Some("false")),
+    ("deletion-vectors.merge-on-read", Some("false")),
+    ("aggregation.remove-record-on-delete", Some("false")),
     ("partial-update.remove-record-on-delete", Some("false")),
     ("partial-update.remove-record-on-sequence-group", None),
-    ("fields.default-aggregate-function", None),
     ("sequence.snapshot-ordering", Some("false")),
     ("data-evolution.enabled", Some("false")),
     ("chain-table.enabled", Some("false")),
@@ -45,6 +45,8 @@ const CHANGE_ROWS: &[(&str, Option<&str>)] = &[
 const BIND_WRITERS: &[(&str, Option<&str>)] = &[
     ("changelog-producer", Some("none")),
     ("force-lookup", Some("false")),
+    ("deletion-vectors.enabled", Some("false")),
+    ("merge-engine", Some("deduplicate|partial-update")),
     ("full-compaction.delta-commits", None),
     ("row-tracking.enabled", Some("false")),
     ("record-level.expire-time", None),
@@ -88,13 +90,15 @@ fn refuse_any(stored: Stored<'_>, options: &[(&str, Option<&str>)], action: &str
 }
 
 pub(super) fn check_readable(stored: Stored<'_>) -> Result<()> {
-    // The merge engine is the better name for what an aggregation table needs.
-    if stored.text("merge-engine").is_some_and(|engine| engine.eq_ignore_ascii_case("aggregation")) {
-        return Err(lacking("'merge-engine' = 'aggregation'"));
-    }
     refuse_any(stored, CHANGE_ROWS, "")?;
+    if stored.flag("deletion-vectors.enabled")? == Some(true) {
+        refuse_any(stored, &[("index-file-in-data-file-dir", Some("false"))], "")?;
+    }
+    let aggregates =
+        stored.text("merge-engine").is_some_and(|engine| engine.eq_ignore_ascii_case("aggregation"));
     let changes_rows = |key: &&String| {
-        matches!(field_option(key), Some((_, "aggregate-function" | "default-value")))
+        !aggregates && key.starts_with("fields.") && key.ends_with("aggregate-function")
+            || matches!(field_option(key), Some((_, "default-value")))
             || key.ends_with(".map.storage-layout")
     };
     stored.0.keys().find(changes_rows).map_or(Ok(()), |key| Err(lacking(&format!("'{key}'"))))

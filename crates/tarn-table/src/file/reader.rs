@@ -6,10 +6,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType as Arrow, Int8Type, Int64Type};
 use object_store::path::Path;
-use tarn_format::{DataFile, Datum, TableSchema, TypeKind};
+use tarn_format::{DataFile, Datum, DeletionRange, DeletionVector, TableSchema, TypeKind};
 
 use super::orc::OrcReader;
 use super::parquet_reader::ParquetReader;
@@ -31,6 +32,8 @@ pub(crate) struct ReadRequest {
     pub(crate) key_filter: Option<Predicate>,
     /// Rows that fail it may be skipped, which is only right if nothing is merged with this file.
     pub(crate) value_filter: Option<Predicate>,
+    /// Rows to leave out. They are found by position, so there must be no filter beside them.
+    pub(crate) deletions: Option<DeletionRange>,
     pub(crate) chunk_rows: usize,
 }
 
@@ -49,6 +52,7 @@ pub(super) struct Mapping {
     /// By ascending index in the file.
     pub(super) slots: Vec<(usize, Slot)>,
     same_sequence: i64,
+    level: i32,
 }
 
 impl Mapping {
@@ -87,7 +91,7 @@ impl Mapping {
         }
         slots.sort_by_key(|(index, _)| *index);
         slots.dedup_by_key(|(index, _)| *index);
-        Ok(Self { layout: layout.clone(), slots, same_sequence: file.max_sequence })
+        Ok(Self { layout: layout.clone(), slots, same_sequence: file.max_sequence, level: file.level })
     }
 
     /// Slots that are left out are all null.
@@ -98,6 +102,7 @@ impl Mapping {
     ) -> Result<Chunk> {
         let mut chunk = Chunk {
             sequence: Sequence::Same(self.same_sequence),
+            level: self.level,
             ..Chunk::new(rows, vec![None; self.layout.width()])
         };
         for (slot, array) in arrays {
@@ -155,6 +160,8 @@ pub(super) fn blame(path: &Path, error: Error) -> Error {
 pub(crate) struct FileReader {
     path: Path,
     format: Format,
+    /// The rows to leave out, and the position of the next row.
+    deleted: Option<(DeletionVector, u64)>,
 }
 
 enum Format {
@@ -185,7 +192,11 @@ impl FileReader {
                 )));
             }
         };
-        Ok(Self { path, format })
+        let deleted = match &request.deletions {
+            Some(range) => Some((table.deletion_vector(range).await?, 0)),
+            None => None,
+        };
+        Ok(Self { path, format, deleted })
     }
 
     pub(crate) fn name(&self) -> String {
@@ -193,10 +204,16 @@ impl FileReader {
     }
 
     pub(crate) async fn next(&mut self) -> Result<Option<Chunk>> {
-        match &mut self.format {
+        let chunk = match &mut self.format {
             Format::Parquet(reader) => reader.next().await.map_err(|error| blame(&self.path, error)),
             Format::Orc(reader) => reader.next().await,
-        }
+        }?;
+        let (Some(chunk), Some((deleted, position))) = (&chunk, &mut self.deleted) else { return Ok(chunk) };
+        let first = std::mem::replace(position, *position + chunk.rows as u64);
+        chunk
+            .clone()
+            .keep(&BooleanBuffer::collect_bool(chunk.rows, |row| !deleted.deletes(first + row as u64)))
+            .map(Some)
     }
 }
 

@@ -20,6 +20,8 @@ pub(crate) struct Chunk {
     pub(crate) sequence: Sequence,
     /// `None` when all rows are inserts.
     pub(crate) kinds: Option<Arc<[RowKind]>>,
+    /// Of the file that the rows were read from.
+    pub(crate) level: i32,
 }
 
 #[derive(Debug, Clone)]
@@ -31,7 +33,7 @@ pub(crate) enum Sequence {
 
 impl Chunk {
     pub(crate) fn new(rows: usize, columns: Vec<Option<ArrayRef>>) -> Self {
-        Self { rows, columns, sequence: Sequence::Same(0), kinds: None }
+        Self { rows, columns, sequence: Sequence::Same(0), kinds: None, level: 0 }
     }
 
     #[inline]
@@ -97,6 +99,7 @@ impl Chunk {
                 same => same.clone(),
             },
             kinds: self.kinds.as_ref().map(|kinds| kinds[offset..offset + rows].into()),
+            level: self.level,
         }
     }
 
@@ -118,6 +121,7 @@ impl Chunk {
                 same => same,
             },
             kinds: self.kinds.map(|kinds| wanted.set_indices().map(|row| kinds[row]).collect()),
+            level: self.level,
         })
     }
 

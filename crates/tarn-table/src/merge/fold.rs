@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::{Array, ArrayRef};
 use arrow::buffer::BooleanBuffer;
 
+use super::aggregate::Aggregation;
 use super::sort::group_by_key;
 use super::{Comparators, Pick, Sequence, Source, gather_column};
 use crate::definition::Engine;
@@ -58,11 +59,18 @@ impl Folded {
         let any_kinds = sources.iter().any(|source| source.chunk.kinds.is_some());
         let skip_retractions = any_kinds && layout.options.ignore_delete;
         let rows = rows.filter(|pick| !(skip_retractions && retracts(*pick)));
-        let (mut order, keys) = group_by_key(rows, |(source, row)| sources[source].key(row));
+        let (mut order, mut keys) = group_by_key(rows, |(source, row)| sources[source].key(row));
 
         let refuses_retractions =
             any_kinds && matches!(&layout.engine, Engine::PartialUpdate(groups) if groups.is_empty());
-        for key in keys.iter().filter(|key| key.len() > 1) {
+        for key in keys.iter_mut().filter(|key| key.len() > 1) {
+            if layout.stores_complete_rows {
+                // Rows in higher levels than the lowest above 0 would be counted twice.
+                let level = |(source, _): &Pick| sources[*source].chunk.level;
+                let rows = &mut order[key.start as usize..key.end as usize];
+                rows.sort_by_key(level);
+                key.end = key.end.min(key.start + rows.partition_point(|row| level(row) == 0) as u32 + 1);
+            }
             let rows = &mut order[key.start as usize..key.end as usize];
             rows.sort_by_key(|&(source, row)| {
                 let source = &sources[source];
@@ -122,9 +130,10 @@ impl Folded {
     /// `None` when all results are inserts.
     pub(super) fn kinds(&self) -> Option<Arc<[RowKind]>> {
         self.grouped.sources.iter().find(|source| source.chunk.kinds.is_some())?;
-        let deduplicates = matches!(self.grouped.comparators.layout.engine, Engine::Deduplicate);
+        let engine = &self.grouped.comparators.layout.engine;
         let kind = |rows: &[Pick]| match rows {
-            [.., last] if deduplicates || rows.len() == 1 => self.kind_of(*last),
+            [.., last] if matches!(engine, Engine::Deduplicate) || rows.len() == 1 => self.kind_of(*last),
+            _ if matches!(engine, Engine::Aggregation(_)) => RowKind::Insert,
             _ if rows.iter().all(|row| self.kind_of(*row).retracts()) => RowKind::Delete,
             _ => RowKind::Insert,
         };
@@ -155,6 +164,18 @@ impl Folded {
             || self.keys.len() == self.grouped.order.len()
         {
             return gather_column(&arrays, self.last_rows());
+        }
+        if let Engine::Aggregation(aggregators) = &layout.engine {
+            let retracts = &|row| self.kind_of(row).retracts();
+            let aggregation = Aggregation {
+                aggregator: &aggregators[column],
+                kind: layout.kind(column),
+                arrays: &arrays,
+                retracts,
+            };
+            return aggregation
+                .fold(self.histories())
+                .map_err(|error| error.within(format!("column {}", layout.name(column))));
         }
         for (index, group) in layout.groups().iter().enumerate() {
             if group.order.contains(&column) {

@@ -4,6 +4,7 @@
 //! keys alone. [`fold`] says, for each group of columns, which row of a key supplies it. A [`Window`]
 //! holds those decisions, and gathers only the columns and keys that are then asked for.
 
+mod aggregate;
 mod chunk;
 mod fold;
 mod section;

@@ -33,9 +33,9 @@ pub(crate) struct Section {
 }
 
 impl Section {
-    /// A bucket's sections in key order. In an append table each file is one, in the order written.
+    /// A bucket's sections in key order. Where nothing is merged, each file is one, in the order written.
     pub(crate) fn split(layout: &Layout, mut files: Vec<DataFile>) -> Result<Vec<Self>> {
-        if !layout.has_key() {
+        if !layout.has_key() || layout.hides_level_0 {
             files.sort_by_key(|file| file.min_sequence);
             return Ok(files.into_iter().map(|file| Self { runs: vec![vec![file]] }).collect());
         }

@@ -1,5 +1,6 @@
 //! Reading what a table consists of: snapshots, manifests, and the live files that they add up to.
 
+mod deletions;
 mod manifests;
 mod snapshots;
 mod summary;

@@ -10,7 +10,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
-use tarn_format::{DataFile, SnapshotId};
+use tarn_format::{DataFile, DeletionRange, SnapshotId};
 
 pub(crate) use bounds::{Bounds, compares_alike, file_bounds, partition_bounds};
 pub(crate) use plan::partition_matches;
@@ -35,6 +35,8 @@ pub struct Split {
     bucket: BucketId,
     section: Section,
     key_range: Option<Predicate>,
+    /// Of the section's only file.
+    deletions: Option<DeletionRange>,
     rows: u64,
 }
 

@@ -9,9 +9,9 @@ use std::num::NonZeroU32;
 use tarn_format::{DataFile, Datum, ManifestEntry, RowWriter, Snapshot, bucket_of};
 
 use super::{Bounds, Predicate, Scan, ScanPlan, Split, file_bounds};
-use crate::Result;
 use crate::definition::{BucketMode, Engine, Layout};
 use crate::merge::Section;
+use crate::{Error, Result};
 
 /// More listed keys than this reach most buckets anyway.
 const MAX_HASHED_KEYS: usize = 1000;
@@ -33,12 +33,14 @@ impl Scan {
         let wanted = |entry: &ManifestEntry| {
             // Postponed buckets are invisible until compacted.
             entry.bucket >= 0
+                && !(layout.hides_level_0 && entry.file.level == 0)
                 && (!self.top_level_only || entry.file.level >= layout.options.top_level)
                 && on_partition.as_ref().is_none_or(|filter| partition_matches(layout, filter, entry))
                 && hashes.as_ref().is_none_or(|hashes| bucket_matches(hashes, entry))
         };
         let live = self.table.live_files(snapshot.as_ref(), on_partition.as_ref(), wanted).await?;
 
+        let vectors = self.table.deletion_ranges(snapshot.as_ref()).await?;
         let mut plan = ScanPlan { snapshot: snapshot.map(|snapshot| snapshot.id), ..ScanPlan::default() };
         for (bucket, entries) in live {
             let mut files = Vec::new();
@@ -51,13 +53,26 @@ impl Scan {
                 if self.section_may_match(&section).await? {
                     plan.files += section.files().count();
                     let rows = section.files().map(|file| file.row_count).sum();
-                    plan.splits.push(Split { bucket: bucket.clone(), section, key_range: None, rows });
+                    let deletions = section.files().find_map(|file| vectors.get(&file.name)).cloned();
+                    if deletions.is_some() && !section.is_one_run() {
+                        return Err(Error::unsupported(format!(
+                            "{} has deletion vectors, but 'deletion-vectors.enabled' is off",
+                            self.table.name()
+                        )));
+                    }
+                    plan.splits.push(Split {
+                        bucket: bucket.clone(),
+                        section,
+                        key_range: None,
+                        deletions,
+                        rows,
+                    });
                 }
             }
         }
         let stored_is_visible = |split: &Split| {
-            !layout.has_key()
-                || split.section.is_one_run() && split.files().all(|file| file.delete_row_count == Some(0))
+            let none_retract = || split.files().all(|file| file.delete_row_count == Some(0));
+            split.deletions.is_none() && split.section.is_one_run() && (!layout.has_key() || none_retract())
         };
         if self.filter.is_none() && plan.splits.iter().all(stored_is_visible) {
             plan.exact_rows = Some(plan.splits.iter().map(Split::rows).sum());
@@ -66,7 +81,7 @@ impl Scan {
     }
 
     async fn section_may_match(&self, section: &Section) -> Result<bool> {
-        // A partial update builds rows that no one file holds.
+        // Other engines build rows that no one file holds.
         if !section.is_one_run() && !matches!(self.table.layout.engine, Engine::Deduplicate) {
             return Ok(true);
         }

@@ -14,12 +14,12 @@ impl Scan {
         let layout = &self.table.layout;
         let schema = self.schema()?;
         let on_key = self.filter.as_ref().and_then(|filter| filter.only_on(&layout.key));
-        let request = ReadRequest {
-            columns: self.columns(),
-            key_filter: Predicate::all(on_key.into_iter().chain(split.key_range)),
-            value_filter: self.filter.clone().filter(|_| split.section.is_one_run()),
-            ..ReadRequest::default()
-        };
+        let mut request =
+            ReadRequest { columns: self.columns(), deletions: split.deletions, ..ReadRequest::default() };
+        if request.deletions.is_none() {
+            request.key_filter = Predicate::all(on_key.into_iter().chain(split.key_range));
+            request.value_filter = self.filter.clone().filter(|_| split.section.is_one_run());
+        }
         let scan = self.clone();
         let batches = merge_section(&self.table, split.bucket, split.section, request, move |window| {
             scan.finish(window, &schema)

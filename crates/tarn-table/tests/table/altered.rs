@@ -58,3 +58,26 @@ async fn a_change_of_type_that_could_change_values_is_refused() {
         );
     }
 }
+
+#[tokio::test]
+async fn options_that_change_what_rows_mean_are_refused_by_name() {
+    for (engine, key, value) in [
+        ("aggregation", "fields.v.aggregate-function", "hll_sketch"),
+        ("partial-update", "fields.v.aggregate-function", "sum"),
+        ("partial-update", "partial-update.remove-record-on-delete", "true"),
+        ("deduplicate", "scan.mode", "compacted-full"),
+    ] {
+        let lake = Lake::new();
+        let table = lake.create("id INT; v INT", "id", &[]).await;
+        alter(&lake, &table, |schema| {
+            (schema["options"]["merge-engine"], schema["options"][key]) = (engine.into(), value.into())
+        })
+        .await;
+        let error = lake.try_open().await.unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::Unsupported
+                && [key, value].iter().any(|name| error.message().contains(name)),
+            "{error}"
+        );
+    }
+}

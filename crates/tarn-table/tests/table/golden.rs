@@ -8,13 +8,6 @@ use tarn_testkit::{assert_same_rows, json_lines, json_rows, shared};
 
 use crate::support::{rows, runtime, try_read};
 
-const REFUSED: [(&str, &str); 4] = [
-    ("pk_aggregation", "'merge-engine' = 'aggregation'"),
-    ("pk_aggregation_lookup", "'merge-engine' = 'aggregation'"),
-    ("pk_deletion_vectors", "'deletion-vectors.enabled' = 'true'"),
-    ("pk_first_row", "'merge-engine' = 'first-row'"),
-];
-
 pub(crate) async fn open(golden: &Path, name: &str) -> tarn_table::Result<Table> {
     Table::open(name, Storage::local(golden.join("warehouse/golden.db").join(name))?, runtime()).await
 }
@@ -31,12 +24,11 @@ fn readable(golden: &Path) -> Vec<(String, Vec<Value>)> {
         .read_dir()
         .unwrap()
         .map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    let names = names.filter(|name| REFUSED.iter().all(|(refused, _)| refused != name));
     let tables: Vec<_> = names
         .map(|name| (json_lines(&golden.join(format!("expected/{name}.jsonl"))), name))
         .map(|(rows, name)| (name, rows))
         .collect();
-    assert!(tables.len() >= 14);
+    assert!(tables.len() >= 18);
     tables
 }
 
@@ -85,18 +77,16 @@ async fn each_column_reads_alone_and_filters_by_its_own_values() {
 }
 
 #[tokio::test]
-async fn features_that_we_lack_are_refused_by_name() {
+async fn features_that_we_cannot_write_are_refused_by_name() {
     let Some(golden) = shared("golden") else { return };
-    for (name, feature) in REFUSED {
-        let error = open(&golden, name).await.unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Unsupported);
-        assert!(error.message().contains(feature), "{error}");
-    }
-    for (name, feature) in
-        [("pk_dynamic_bucket", "dynamic buckets"), ("pk_changelog_lookup", "'changelog-producer' = 'lookup'")]
-    {
+    for (name, feature) in [
+        ("pk_aggregation", "'merge-engine' = 'aggregation'"),
+        ("pk_deletion_vectors", "'deletion-vectors.enabled' = 'true'"),
+        ("pk_dynamic_bucket", "dynamic buckets"),
+        ("pk_changelog_lookup", "'changelog-producer' = 'lookup'"),
+    ] {
         let error = open(&golden, name).await.unwrap().writer().err().unwrap();
-        assert!(error.message().contains(feature), "{error}");
+        assert!(error.kind() == ErrorKind::Unsupported && error.message().contains(feature), "{error}");
     }
 }
 

@@ -324,3 +324,32 @@ async fn java_follows_our_schema_changes_overwrites_and_rollbacks() {
     pair.agree(&table, "written after a rollback").await;
     assert!(table.check().await.unwrap().problems.is_empty());
 }
+
+#[tokio::test]
+async fn we_read_javas_retracted_aggregates_and_wide_deletion_vectors() {
+    let Some(mut pair) = Pair::start(JavaPaimon::CURRENT) else { return };
+    let aggregation = json!({
+        "merge-engine": "aggregation", "write-only": "true", "fields.pt.aggregate-function": "sum", "fields.tooth.aggregate-function": "last_value",
+        "fields.dt.aggregate-function": "min", "fields.dt.ignore-retract": "true",
+        "fields.region.aggregate-function": "listagg", "fields.region.list-agg-delimiter": " | ", "fields.region.ignore-retract": "true",
+    });
+    let vectors = json!({"deletion-vectors.enabled": "true", "deletion-vectors.bitmap64": "true"});
+    for (name, mut options) in [("aggregation", aggregation), ("vectors", vectors)] {
+        options["bucket"] = "1".into();
+        let columns = definition(
+            "id BIGINT NOT NULL; region STRING; status STRING; pt INT; tooth INT; dt BIGINT",
+            "",
+            &[],
+        )
+        .columns;
+        let schema = json!({"fields": tarn_table::TableSchema::first(columns, 0).fields, "primaryKeys": ["id"], "partitionKeys": [], "options": options});
+        let folder = pair.folder(name);
+        pair.java.call("create", &folder, json!({"schema": schema}));
+        let table = Table::open(name, Storage::local(&folder).unwrap(), runtime()).await.unwrap();
+        for (round, count) in [900, 40, 40].into_iter().enumerate() {
+            pair.call("write", &table, json!({"rows": events(round as i64, true)[..count]}));
+        }
+        assert!(pair.agree(&table, "as Java wrote it").await.len() > 300);
+        assert_eq!(folder.join("index").exists(), name == "vectors");
+    }
+}

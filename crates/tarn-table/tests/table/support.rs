@@ -71,9 +71,13 @@ impl Lake {
         self.try_create(definition(columns, key, options)).await.unwrap()
     }
 
-    pub(crate) async fn open(&self) -> Table {
+    pub(crate) async fn try_open(&self) -> tarn_table::Result<Table> {
         let (storage, runtime) = self.process();
-        Table::open("db.t", storage, runtime).await.unwrap()
+        Table::open("db.t", storage, runtime).await
+    }
+
+    pub(crate) async fn open(&self) -> Table {
+        self.try_open().await.unwrap()
     }
 
     /// The stored paths that contain `part`.

@@ -1,0 +1,48 @@
+//! Deletion vectors: the rows of a data file that no longer count.
+
+use roaring::{RoaringBitmap, RoaringTreemap};
+use serde::{Deserialize, Serialize};
+
+use crate::{FormatError, Result};
+
+const MAGIC_32: [u8; 4] = 1_581_511_376u32.to_be_bytes();
+const MAGIC_64: [u8; 4] = 1_681_511_377u32.to_le_bytes();
+
+/// Where in an index file one data file's vector lies.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeletionRange {
+    pub data_file: String,
+    pub index_file: String,
+    /// From the size word. The end may lie past the checksum, as a length means different things for
+    /// the two widths.
+    pub bytes: std::ops::Range<u64>,
+}
+
+#[derive(Debug)]
+pub struct DeletionVector(RoaringTreemap);
+
+impl DeletionVector {
+    /// From a big-endian size, that many bytes of magic number and bitmap, and their CRC-32.
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let parts = bytes
+            .split_first_chunk()
+            .and_then(|(size, rest)| rest.split_at_checked(u32::from_be_bytes(*size) as usize));
+        let checked =
+            parts.filter(|(vector, rest)| rest.first_chunk() == Some(&crc32fast::hash(vector).to_be_bytes()));
+        let (vector, _) = checked
+            .ok_or_else(|| FormatError::new("a deletion vector is cut short, or fails its checksum"))?;
+        let rows = match vector.split_first_chunk() {
+            Some((&MAGIC_32, bitmap)) => {
+                RoaringBitmap::deserialize_from(bitmap).map(|rows| RoaringTreemap::from_bitmaps([(0, rows)]))
+            }
+            Some((&MAGIC_64, bitmaps)) => RoaringTreemap::deserialize_from(bitmaps),
+            _ => return Err(FormatError::new("a deletion vector is of an unknown kind")),
+        };
+        rows.map(Self).map_err(FormatError::new)
+    }
+
+    /// `row` counts from zero in the data file.
+    pub fn deletes(&self, row: u64) -> bool {
+        self.0.contains(row)
+    }
+}

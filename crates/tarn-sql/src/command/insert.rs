@@ -28,6 +28,24 @@ struct Destination {
 const MAX_ATTEMPTS: usize = 20;
 
 pub(super) async fn insert(session: &mut Session, statement: Insert) -> Result<Outcome> {
+    let mut attempt = 1;
+    loop {
+        let (destination, query) = plan_insert(session, &statement).await?;
+        let may_repeat = statement.overwrite && attempt < MAX_ATTEMPTS && destination.is_read_by(&query);
+        match destination.write(session, query).await {
+            Err(error) if error.kind() == ErrorKind::Conflict && may_repeat => attempt += 1,
+            rows => {
+                let rows = rows?;
+                return Ok(Outcome::Done {
+                    message: format!("Wrote {} to {}", count_rows(rows), destination.table.name()),
+                    rows,
+                });
+            }
+        }
+    }
+}
+
+async fn plan_insert(session: &Session, statement: &Insert) -> Result<(Destination, Planned)> {
     let table = session.catalog.table(&session.table_name(&statement.table)?).await?;
     let spelt = |name: &String| Ok(table.schema().fields[table.column(name)?].name.clone());
     let constants: Vec<_> = statement
@@ -53,19 +71,8 @@ pub(super) async fn insert(session: &mut Session, statement: Insert) -> Result<O
         true if table.overwrites_written_partitions() && !names_one_partition => Some(Overwrite::Written),
         true => Some(scope(&table, &constants)?),
     };
-    let destination = Destination { table, columns, constants, overwrite };
-    let mut attempt = 1;
-    let rows = loop {
-        let query = session.plan_into(statement.rows.clone(), Order::AsStored, &kinds).await?;
-        let may_repeat = statement.overwrite
-            && attempt < MAX_ATTEMPTS
-            && query.tables.iter().any(|name| name == destination.table.name());
-        match destination.write(session, query).await {
-            Err(error) if error.kind() == ErrorKind::Conflict && may_repeat => attempt += 1,
-            rows => break rows?,
-        }
-    };
-    Ok(Outcome::Done { message: format!("Wrote {} to {}", count_rows(rows), destination.table.name()), rows })
+    let query = session.plan_into(statement.rows.clone(), Order::AsStored, &kinds).await?;
+    Ok((Destination { table, columns, constants, overwrite }, query))
 }
 
 fn scope(table: &Table, partition: &PartitionValues) -> Result<Overwrite> {
@@ -133,6 +140,10 @@ fn columns_of(schema: &Schema) -> Result<Vec<Field>> {
 }
 
 impl Destination {
+    fn is_read_by(&self, query: &Planned) -> bool {
+        query.tables.iter().any(|name| name == self.table.name())
+    }
+
     async fn write(&self, session: &mut Session, query: Planned) -> Result<u64> {
         let given = query.schema.fields().len();
         if given != self.columns.len() {
@@ -147,11 +158,7 @@ impl Destination {
             )));
         }
         let mut writer = match &self.overwrite {
-            Some(scope) => {
-                self.table
-                    .overwriter(scope.clone(), query.tables.iter().any(|name| name == self.table.name()))
-                    .await?
-            }
+            Some(scope) => self.table.overwriter(scope.clone(), self.is_read_by(&query)).await?,
             None => self.table.writer()?,
         };
         let rows = match self.fill(&mut writer, query).await {

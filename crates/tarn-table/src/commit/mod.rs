@@ -77,6 +77,14 @@ impl Change {
         // New rows are read through the schema they were written with, but a rewrite with an old schema
         // would lose the values of new columns.
         newest.check_writable()?;
+        if let Some(setting) = table.layout.differs_in_meaning(&newest.layout, |_| true) {
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                format!("{setting} of {} changed during the write", table.name()),
+            )
+            .with_help("run it again")
+            .into());
+        }
         if self.kind == CommitKind::Compact && newest.schema().id != table.schema().id {
             return Err(Error::new(
                 ErrorKind::Conflict,

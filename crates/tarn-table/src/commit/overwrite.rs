@@ -20,8 +20,8 @@ pub enum Overwrite {
 
 pub(crate) struct Replacement {
     pub(crate) scope: Overwrite,
-    /// If the new rows were computed from the table itself: the first snapshot that they do not reflect.
-    pub(crate) unseen: Option<SnapshotId>,
+    /// If the new rows are computed from the table itself: its newest snapshot beforehand, if it had one.
+    pub(crate) base: Option<Option<Snapshot>>,
 }
 
 impl Replacement {
@@ -37,28 +37,49 @@ impl Replacement {
             Overwrite::Matching(filter) => partition_matches(&table.layout, filter, entry),
             Overwrite::Written => written.contains(&entry.partition),
         };
-        for id in self.unseen.into_iter().flat_map(|unseen| unseen.0..=latest.map_or(0, |latest| latest.id.0))
+        if let Some(base) = &self.base
+            && changed_since(table, base.as_ref(), latest, in_scope).await?
         {
-            let changed = match table.snapshot(SnapshotId(id)).await? {
-                Some(snapshot) if snapshot.commit_kind == CommitKind::Compact => false,
-                Some(snapshot) => {
-                    !table.entries(&table.delta_manifests(&snapshot).await?, in_scope).await?.is_empty()
-                }
-                None => true,
-            };
-            if changed {
-                return Err(Error::new(
-                    ErrorKind::Conflict,
-                    format!("{} was written while its replacement was computed from it", table.name()),
-                )
-                .with_help("run it again"));
-            }
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                format!("{} was written while its replacement was computed from it", table.name()),
+            )
+            .with_help("run it again"));
         }
         let live = table.live_files(latest, None, in_scope).await?;
+        // A partition that cannot be decoded passes every filter.
+        live.keys().try_for_each(|bucket| {
+            table.layout.decode(&bucket.partition, &table.layout.partition).map(drop)
+        })?;
         Ok(live
             .into_values()
             .flatten()
             .map(|entry| ManifestEntry { kind: EntryKind::Delete, ..(*entry).clone() })
             .collect())
     }
+}
+
+/// Whether rows in the scope may have changed since `base`.
+async fn changed_since(
+    table: &Table,
+    base: Option<&Snapshot>,
+    latest: Option<&Snapshot>,
+    in_scope: impl Fn(&ManifestEntry) -> bool,
+) -> Result<bool> {
+    // A rollback removes the base, and may give its id to another commit.
+    if let Some(base) = base
+        && table.snapshot(base.id).await?.as_ref() != Some(base)
+    {
+        return Ok(true);
+    }
+    let id = |snapshot: Option<&Snapshot>| snapshot.map_or(0, |snapshot| snapshot.id.0);
+    for id in id(base) + 1..=id(latest) {
+        let Some(snapshot) = table.snapshot(SnapshotId(id)).await? else { return Ok(true) };
+        if snapshot.commit_kind != CommitKind::Compact
+            && !table.entries(&table.delta_manifests(&snapshot).await?, &in_scope).await?.is_empty()
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

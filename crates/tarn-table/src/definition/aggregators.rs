@@ -54,7 +54,10 @@ pub(super) fn aggregators(schema: &TableSchema, sequence: &[usize]) -> Result<Ve
                 schema.options.get(&option("list-agg-delimiter")).map_or(",".into(), String::clone),
             ),
             "listagg" => {
-                return Err(lacking(&format!("the aggregate function listagg with '{}'", option("distinct"))));
+                return Err(lacking(&format!(
+                    "the aggregate function listagg with '{}'",
+                    option("distinct")
+                )));
             }
             _ => {
                 return Err(lacking(&format!(

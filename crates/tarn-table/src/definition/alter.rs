@@ -35,20 +35,6 @@ pub enum SchemaChange {
     Option(String, Option<String>),
 }
 
-/// Options that decide what stored files mean.
-const FIXED_ONCE_WRITTEN: [&str; 10] = [
-    "merge-engine",
-    "bucket-key",
-    "sequence.field",
-    "sequence.field.sort-order",
-    "rowkind.field",
-    "ignore-delete",
-    "deduplicate.ignore-delete",
-    "partial-update.ignore-delete",
-    "partition.default-name",
-    "partition.legacy-name",
-];
-
 /// The table's next layout. `filled` are the ids of the columns that live files hold values in, or
 /// `None` for a table with no files.
 pub(crate) fn alter(
@@ -59,44 +45,22 @@ pub(crate) fn alter(
 ) -> Result<Layout> {
     let mut schema = layout.schema.successor(now_millis);
     for change in changes {
-        apply(&mut schema, change, filled.is_some())?;
+        apply(&mut schema, change)?;
     }
     check_columns(&schema.fields)?;
     complete_options(&mut schema);
     let altered = Layout::new(schema)?;
     support::check_altered(layout, &altered)?;
-
-    // A stored value has no event time for a group that it joins, and would lose its order on leaving one.
-    let order_of = |layout: &Layout, id: i32| {
-        let ids = |columns: &[usize]| {
-            columns.iter().map(|column| layout.schema.fields[*column].id).collect::<Vec<_>>()
-        };
-        layout
-            .groups()
-            .iter()
-            .find(|group| ids(&group.order).contains(&id) || ids(&group.values).contains(&id))
-            .map(|group| ids(&group.order))
-    };
-    let regrouped = |field: &&Field| {
-        filled.is_some_and(|filled| filled.contains(&field.id))
-            && order_of(layout, field.id) != order_of(&altered, field.id)
-    };
-    if let Some(field) = altered.schema.fields.iter().find(regrouped) {
-        return Err(Error::invalid(format!(
-            "column {} holds values, so its sequence group cannot change",
-            field.name
-        ))
-        .with_help("add new columns, and make a group of those"));
-    }
-    if filled.is_some() && altered.groups().is_empty() && !layout.groups().is_empty() {
-        return Err(Error::invalid(
-            "the last sequence group cannot be removed, since stored deletes need one",
-        ));
+    if let Some(setting) =
+        filled.and_then(|filled| layout.differs_in_meaning(&altered, |id| filled.contains(&id)))
+    {
+        return Err(Error::invalid(format!("{setting} cannot change, since stored rows depend on it"))
+            .with_help("add new columns and make a group of those, or make a new table with CREATE TABLE ... AS SELECT"));
     }
     Ok(altered)
 }
 
-fn apply(schema: &mut TableSchema, change: SchemaChange, has_files: bool) -> Result<()> {
+fn apply(schema: &mut TableSchema, change: SchemaChange) -> Result<()> {
     match change {
         SchemaChange::Add(parent, mut field) => {
             if !field.data_type.nullable {
@@ -159,21 +123,19 @@ fn apply(schema: &mut TableSchema, change: SchemaChange, has_files: bool) -> Res
         }
         SchemaChange::Default(path, value) => field(schema, &path)?.default_value = value,
         SchemaChange::Option(key, value) if key == "comment" => schema.comment = value,
-        SchemaChange::Option(key, value) => set_option(schema, key, value, has_files)?,
+        SchemaChange::Option(key, value) => set_option(schema, key, value)?,
     }
     Ok(())
 }
 
-fn set_option(schema: &mut TableSchema, key: String, value: Option<String>, has_files: bool) -> Result<()> {
+fn set_option(schema: &mut TableSchema, key: String, value: Option<String>) -> Result<()> {
     if !schema.options.contains_key(&key) {
         check_spelling(&key)?;
     }
     let (key, respelt) = respell_option(schema, key, value.as_deref().unwrap_or_default().trim().into())?;
     let value = value.map(|_| respelt);
-    let is_fixed = ["primary-key", "partition"].contains(&key.as_str())
-        || has_files && FIXED_ONCE_WRITTEN.contains(&key.as_str());
-    if is_fixed && schema.options.get(&key) != value.as_ref() {
-        return Err(Error::invalid(format!("option '{key}' cannot change, since stored files depend on it"))
+    if ["primary-key", "partition"].contains(&key.as_str()) {
+        return Err(Error::invalid(format!("option '{key}' cannot change"))
             .with_help("make a new table with CREATE TABLE ... AS SELECT"));
     }
     match value {
@@ -198,6 +160,12 @@ fn widens_deeply(from: &TypeKind, to: &TypeKind) -> bool {
     match (from, to) {
         (TypeKind::Array(from), TypeKind::Array(to)) => member(from, to),
         (TypeKind::Map(from_key, from), TypeKind::Map(to_key, to)) => from_key == to_key && member(from, to),
+        // Java Paimon cannot read a widened TIME, and nanoseconds cannot hold far dates.
+        (TypeKind::Time(_), _)
+        | (
+            TypeKind::Date | TypeKind::Timestamp(..=6) | TypeKind::TimestampLtz(..=6),
+            TypeKind::Timestamp(7..) | TypeKind::TimestampLtz(7..),
+        ) => false,
         _ => !from.is_nested() && widens(from, to),
     }
 }
@@ -267,12 +235,14 @@ fn members<'a>(fields: &'a mut Vec<Field>, path: &[String]) -> Result<&'a mut Ve
     let position = find(fields, name)?;
     let mut kind = &mut fields[position].data_type.kind;
     loop {
-        kind = match kind {
+        let step;
+        (kind, step) = match kind {
             TypeKind::Row(fields) => return members(fields, rest),
-            TypeKind::Array(inner) | TypeKind::Map(_, inner) => &mut inner.kind,
+            TypeKind::Array(inner) => (&mut inner.kind, "element"),
+            TypeKind::Map(_, inner) => (&mut inner.kind, "value"),
             other => return Err(Error::invalid(format!("{name} holds {other}, which has no members"))),
         };
-        if rest.first().is_some_and(|step| same_name(step, "element") || same_name(step, "value")) {
+        if rest.first().is_some_and(|next| same_name(next, step)) {
             rest = &rest[1..];
         }
     }

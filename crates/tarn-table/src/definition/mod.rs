@@ -4,6 +4,7 @@ mod aggregators;
 mod alter;
 mod known_options;
 mod layout;
+mod meaning;
 mod options;
 mod support;
 

@@ -47,7 +47,13 @@ pub(super) fn chunk_bounds(chunk: &ColumnChunkMetaData, kind: &TypeKind) -> Boun
         (Statistics::ByteArray(stats), _) => ends(stats, |bytes| Some(Datum::Bytes(bytes.data().into()))),
         _ => (None, None),
     };
-    Bounds { min, max, nulls: stats.null_count_opt(), rows: chunk.num_values().try_into().ok() }
+    Bounds {
+        min,
+        max,
+        nulls: stats.null_count_opt(),
+        rows: chunk.num_values().try_into().ok(),
+        is_exact: false,
+    }
 }
 
 /// The bounds of two sets of rows together.
@@ -59,7 +65,7 @@ pub(super) fn union(a: Bounds, b: Bounds) -> Bounds {
         (_, true) => (a.min, a.max),
         _ => (a.min.zip(b.min).map(|(a, b)| a.min(b)), a.max.zip(b.max).map(|(a, b)| a.max(b))),
     };
-    Bounds { min, max, nulls, rows }
+    Bounds { min, max, nulls, rows, is_exact: false }
 }
 
 pub(super) fn manifest_stats<'a>(

@@ -17,6 +17,7 @@ use crate::{Error, ErrorKind, Result, Table};
 #[non_exhaustive]
 pub enum Version {
     Snapshot(SnapshotId),
+    Tag(String),
     /// A tag, or if there is none of that name, a snapshot's id.
     Named(String),
     /// The snapshot that was the newest at these milliseconds since 1970.
@@ -27,7 +28,7 @@ impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Snapshot(id) => write!(f, "snapshot {id}"),
-            Self::Named(name) => write!(f, "tag '{name}'"),
+            Self::Tag(name) | Self::Named(name) => write!(f, "tag '{name}'"),
             Self::Time(millis) => f.write_str(&time_text(*millis)),
         }
     }
@@ -67,14 +68,14 @@ impl Table {
         };
         let id = match version {
             Version::Snapshot(id) => *id,
-            Version::Named(name) => {
+            Version::Tag(name) | Version::Named(name) => {
                 let tags = self.tags().await?;
                 match (tags.iter().find(|tag| tag.name == *name), name.parse()) {
                     (Some(tag), _) => return Ok(tag.snapshot.clone()),
-                    (None, Ok(id)) => {
+                    (None, Ok(id)) if matches!(version, Version::Named(_)) => {
                         return Box::pin(self.resolve(&Version::Snapshot(SnapshotId(id)))).await;
                     }
-                    (None, Err(_)) => {
+                    (None, _) => {
                         return Err(missing("there is no such tag".into())
                             .with_suggestion(name, tags.iter().map(|tag| tag.name.as_str())));
                     }

@@ -7,7 +7,7 @@ use tarn_format::SnapshotId;
 
 use super::Version;
 use crate::metadata::Hint;
-use crate::{Result, Table};
+use crate::{Error, Result, Table};
 
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -24,6 +24,19 @@ impl Table {
     pub async fn rollback(&self, version: &Version) -> Result<RolledBack> {
         let _lock = self.lock_history().await?;
         let target = self.resolve(version).await?;
+        let then = self.pinned_to(target.clone(), (*self.schema_of(target.schema_id).await?).clone())?;
+        if let Some(setting) =
+            then.layout.differs_in_meaning(&self.reopen_if_altered().await?.layout, |_| true)
+        {
+            return Err(Error::invalid(format!(
+                "cannot roll {} back to {version}: {setting} has changed since",
+                self.name()
+            ))
+            .with_help(format!(
+                "copy the rows instead: INSERT OVERWRITE t SELECT ... FROM t VERSION AS OF {}",
+                target.id
+            )));
+        }
         let mut undone = self.snapshots().await?;
         let from = undone.last().map_or(target.id, |latest| latest.id);
         let kept = undone

@@ -11,11 +11,19 @@ pub(crate) struct Bounds {
     pub(crate) max: Option<Datum>,
     pub(crate) nulls: Option<u64>,
     pub(crate) rows: Option<u64>,
+    /// The value itself, and not some writer's statistics of it.
+    pub(crate) is_exact: bool,
 }
 
 impl Bounds {
     pub(crate) fn exactly(value: Option<Datum>) -> Self {
-        Self { nulls: Some(value.is_none().into()), rows: Some(1), min: value.clone(), max: value }
+        Self {
+            nulls: Some(value.is_none().into()),
+            rows: Some(1),
+            min: value.clone(),
+            max: value,
+            is_exact: true,
+        }
     }
 
     pub(crate) fn all_null(&self) -> bool {
@@ -29,6 +37,7 @@ impl Bounds {
             max: stats.max.get(field, kind).ok().flatten(),
             nulls: stats.null_counts.get(field).and_then(|nulls| u64::try_from((*nulls)?).ok()),
             rows,
+            is_exact: false,
         }
     }
 }

@@ -98,7 +98,7 @@ impl Predicate {
             Self::IsNull(column) => bounds_of(*column).nulls != Some(0),
             Self::IsNotNull(column) => !bounds_of(*column).all_null(),
             // Writers disagree on where NaN and -0.0 go in statistics.
-            Self::Compare(_, _, Datum::Float(_)) => true,
+            Self::Compare(column, _, Datum::Float(_)) if !bounds_of(*column).is_exact => true,
             Self::Compare(column, comparison, value) => {
                 let bounds = bounds_of(*column);
                 let (min, max) = (bounds.min.as_ref(), bounds.max.as_ref());

@@ -85,11 +85,8 @@ impl Table {
         if let Overwrite::Matching(filter) = &scope {
             self.check_partition_filter(filter)?;
         }
-        let unseen = match reads_table {
-            true => Some(self.latest_snapshot().await?.map_or(SnapshotId::FIRST, |latest| latest.id.next())),
-            false => None,
-        };
-        Ok(TableWriter { replacement: Some(Replacement { scope, unseen }), ..self.writer()? })
+        let base = if reads_table { Some(self.latest_snapshot().await?) } else { None };
+        Ok(TableWriter { replacement: Some(Replacement { scope, base }), ..self.writer()? })
     }
 
     /// Whether an overwrite that names no partition replaces only those it writes to.

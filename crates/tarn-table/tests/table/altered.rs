@@ -81,3 +81,11 @@ async fn options_that_change_what_rows_mean_are_refused_by_name() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_write_fails_if_its_files_would_now_mean_something_else() {
+    let table = Lake::new().create("a INT; id INT", "a,id", &[]).await;
+    let writer = stage(&table, &[json!({"a": 1, "id": 1})]).await.unwrap();
+    table.alter(vec![tarn_table::SchemaChange::Option("bucket-key".into(), Some("a".into()))]).await.unwrap();
+    assert!(writer.commit().await.unwrap_err().message().contains("'bucket-key'"));
+}

@@ -103,3 +103,14 @@ async fn orphan_cleaning_takes_only_what_nothing_names() {
     table.delete_tag("kept").await.unwrap();
     assert_eq!(lake.paths("data-").await.len(), 2, "the live file, and the foreign one");
 }
+
+#[tokio::test]
+async fn an_overwrite_computed_from_the_table_notices_a_rollback() {
+    let table = Lake::new().create("id INT", "id", &[]).await;
+    commit(&table, &[json!({"id": 1})]).await;
+    commit(&table, &[json!({"id": 2})]).await;
+    let writer = table.overwriter(Overwrite::All, true).await.unwrap();
+    table.rollback(&Version::Snapshot(SnapshotId(1))).await.unwrap();
+    commit(&table, &[json!({"id": 3})]).await;
+    assert_eq!(writer.commit().await.unwrap_err().kind(), ErrorKind::Conflict);
+}

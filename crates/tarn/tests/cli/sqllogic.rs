@@ -1,4 +1,5 @@
-//! Runs each file in `tests/sql` on a warehouse of its own. `${dir}` is a scratch folder.
+//! Runs each file in `tests/sql` on a warehouse of its own. `${dir}` is a scratch folder, and `${now}`
+//! the time in milliseconds.
 
 use std::path::Path;
 
@@ -18,8 +19,11 @@ impl AsyncDB for Connection {
     type ColumnType = DefaultColumnType;
 
     async fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
-        let [statement] = <[Statement; 1]>::try_from(Statement::split(&sql.replace("${dir}", &self.folder))?)
-            .expect("one statement");
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis().to_string();
+        let [statement] = <[Statement; 1]>::try_from(Statement::split(
+            &sql.replace("${dir}", &self.folder).replace("${now}", &now),
+        )?)
+        .expect("one statement");
         let result = match self.session.run(statement).await? {
             Outcome::Rows(rows) => rows,
             Outcome::Done { rows, .. } => return Ok(DBOutput::StatementComplete(rows)),

@@ -112,10 +112,23 @@ pub(crate) fn parse_time(text: &str) -> Result<i64> {
 pub(crate) fn partition_filter(table: &Table, values: &[(String, Option<String>)]) -> Result<Predicate> {
     let is = |(name, text): &(String, Option<String>)| {
         let column = table.column(name)?;
-        let value = text
-            .as_ref()
-            .map(|text| parse_value(text, &table.schema().fields[column].data_type.kind))
-            .transpose()?;
+        let kind = &table.schema().fields[column].data_type.kind;
+        // Rounding would name another partition.
+        if let (
+            Some((_, fraction)),
+            TypeKind::Decimal(_, digits) | TypeKind::Timestamp(digits) | TypeKind::TimestampLtz(digits),
+        ) = (text.as_ref().and_then(|text| text.split_once('.')), kind)
+            && fraction
+                .bytes()
+                .take_while(u8::is_ascii_digit)
+                .skip((*digits).into())
+                .any(|digit| digit != b'0')
+        {
+            return Err(Error::invalid(format!(
+                "the value for partition column {name} has more digits than {kind}"
+            )));
+        }
+        let value = text.as_ref().map(|text| parse_value(text, kind)).transpose()?;
         Ok(value
             .flatten()
             .map_or(Predicate::IsNull(column), |value| Predicate::Compare(column, Comparison::Equal, value)))

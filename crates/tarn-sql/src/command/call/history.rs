@@ -50,8 +50,10 @@ pub(super) async fn rollback(
     mut arguments: Arguments,
 ) -> Result<RecordBatch> {
     let targets = [
-        arguments.text("tag").map(Version::Named),
-        arguments.text("version").map(Version::Named),
+        arguments.text("tag").map(Version::Tag),
+        arguments.text("version").map(|version| {
+            version.parse().map_or(Version::Tag(version), |id| Version::Snapshot(SnapshotId(id)))
+        }),
         snapshot(&mut arguments, "snapshot_id")?,
         snapshot(&mut arguments, "snapshot")?,
         arguments.time("timestamp")?.map(Version::Time),

@@ -1,5 +1,7 @@
 //! Procedures that change no row.
 
+use std::time::UNIX_EPOCH;
+
 use datafusion::arrow::array::RecordBatch;
 use tarn_catalog::TableName;
 use tarn_table::{Compacted, Error, ErrorKind, Predicate, Result, Retention, Table};
@@ -132,6 +134,14 @@ pub(super) async fn remove_orphan_files(table: &Table, mut arguments: Arguments)
     // They say how Flink and Spark spread the work.
     drop((arguments.text("parallelism"), arguments.text("mode")));
     arguments.finish()?;
+    if older_than.is_some_and(|millis| {
+        UNIX_EPOCH.elapsed().is_ok_and(|now| i128::from(millis) > now.as_millis() as i128)
+    }) {
+        return Err(Error::invalid(
+            "older_than is in the future, which would take the files of running writers",
+        )
+        .with_help("times are in UTC; add your offset, as in '2026-03-01 08:00:00+08:00'"));
+    }
     let orphans = table.remove_orphan_files(older_than, dry_run).await?;
     Ok(RecordBatch::try_from_iter([
         ("file_path", text_column(&orphans, |(path, _)| Some(path))),

@@ -1,0 +1,60 @@
+//! The settings that decide what stored files mean. Files must be read with those they were written with.
+
+use std::mem::discriminant;
+
+use super::Layout;
+
+impl Layout {
+    /// What would make `other` read this layout's files differently, if anything would. Only the columns
+    /// whose ids `holds_values` accepts can mind their sequence group.
+    pub(crate) fn differs_in_meaning(
+        &self,
+        other: &Self,
+        holds_values: impl Fn(i32) -> bool,
+    ) -> Option<String> {
+        let same_ids = |of: fn(&Self) -> &[usize]| self.ids(of(self)) == other.ids(of(other));
+        let (naming, other_naming) = (&self.options.partition_naming, &other.options.partition_naming);
+        let options = [
+            ("merge-engine", discriminant(&self.engine) == discriminant(&other.engine)),
+            ("bucket-key", same_ids(|layout| &layout.bucket_key)),
+            ("sequence.field", same_ids(|layout| &layout.sequence)),
+            ("sequence.field.sort-order", self.sequence_descending == other.sequence_descending),
+            ("rowkind.field", same_ids(|layout| layout.row_kind.as_slice())),
+            ("ignore-delete", self.options.ignore_delete == other.options.ignore_delete),
+            ("partition.default-name", naming.default_name == other_naming.default_name),
+            ("partition.legacy-name", naming.legacy == other_naming.legacy),
+        ];
+        if let Some((option, _)) = options.iter().find(|(_, same)| !same) {
+            return Some(format!("option '{option}'"));
+        }
+        // Stored deletes need some group to apply to.
+        if !self.groups().is_empty() && other.groups().is_empty() {
+            return Some("the last sequence group".into());
+        }
+        // A stored value has no event time for a group that it joins, and loses its order on leaving one.
+        other.schema.fields.iter().filter(|field| holds_values(field.id)).find_map(|field| {
+            let before = self.schema.fields.iter().position(|before| before.id == field.id)?;
+            // As text, 9 comes after 10.
+            if self.time_columns().any(|column| column == before)
+                && self.kind(before).is_text() != field.data_type.kind.is_text()
+            {
+                return Some(format!("the order of column {}", field.name));
+            }
+            (self.group_times(field.id) != other.group_times(field.id))
+                .then(|| format!("the sequence group of column {}", field.name))
+        })
+    }
+
+    fn ids(&self, columns: &[usize]) -> Vec<i32> {
+        columns.iter().map(|column| self.schema.fields[*column].id).collect()
+    }
+
+    /// The ids of the event times of the group that has this column.
+    fn group_times(&self, id: i32) -> Option<Vec<i32>> {
+        let group = self
+            .groups()
+            .iter()
+            .find(|group| self.ids(&group.order).contains(&id) || self.ids(&group.values).contains(&id));
+        group.map(|group| self.ids(&group.order))
+    }
+}

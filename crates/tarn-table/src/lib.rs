@@ -64,4 +64,4 @@ pub use storage::{CommitLock, Committer, Storage};
 pub use table::Table;
 pub use tarn_format::{CommitKind, DataType, Datum, Field, Snapshot, SnapshotId, TableSchema, TypeKind};
 pub use values::{RowKind, arrow_field, arrow_type, conform, datum_at, paimon_type, same_name};
-pub use write::{Committed, TableWriter};
+pub use write::{Committed, TableEditor, TableWriter};

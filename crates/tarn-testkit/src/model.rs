@@ -39,6 +39,17 @@ impl Model {
         rows
     }
 
+    /// A DELETE statement. A visible row's history is forgotten, except for the times it had reached.
+    pub fn delete(&self, changes: &mut Vec<Change>, key: i64) {
+        let Some((_, values)) = self.rows(changes).into_iter().find(|(visible, _)| *visible == key) else {
+            return;
+        };
+        changes.retain(|change| change.key != key);
+        if !matches!(self, Self::Append) {
+            changes.push(Change { key, values, delete: true });
+        }
+    }
+
     fn resolve(&self, history: &[&Change]) -> Vec<Row> {
         let pick = |change: &Change, columns: &[usize]| {
             columns.iter().map(|column| change.values[*column]).collect::<Row>()

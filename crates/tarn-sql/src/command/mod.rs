@@ -2,6 +2,7 @@
 
 mod call;
 mod copy;
+mod edit;
 mod insert;
 mod show;
 
@@ -100,6 +101,7 @@ impl Command {
                 shown(show::result(&session.plan(query, Order::Any).await?.schema)?)
             }
             Self::Insert(statement) => insert::insert(session, statement).await?,
+            Self::Edit(statement) => edit::edit(session, statement).await?,
             Self::Copy { rows, path, format } => copy::copy(session, rows, path, format).await?,
             Self::Call { procedure, arguments } => shown(call::call(session, &procedure, arguments).await?),
         })

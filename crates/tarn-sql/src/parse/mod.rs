@@ -3,6 +3,7 @@
 mod alter;
 mod create;
 mod cursor;
+mod edit;
 mod statements;
 mod types;
 
@@ -10,6 +11,7 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use tarn_table::{Error, Result, SchemaChange, TableDefinition};
 
+pub(crate) use edit::{Action, Edit, Tokens, Values, When};
 pub(crate) use types::scalar_type;
 
 use crate::OutputFormat;
@@ -77,6 +79,7 @@ pub(crate) enum Command {
     DescribeTable(Name),
     DescribeQuery(Query),
     Insert(Insert),
+    Edit(Edit),
     Copy {
         rows: Query,
         path: String,
@@ -97,7 +100,7 @@ pub(crate) struct Insert {
     pub(crate) rows: Query,
 }
 
-fn tokenize(script: &str) -> Result<Vec<TokenWithSpan>> {
+pub(crate) fn tokenize(script: &str) -> Result<Vec<TokenWithSpan>> {
     let script = script.strip_prefix('\u{feff}').unwrap_or(script);
     Tokenizer::new(&GenericDialect, script)
         .tokenize_with_location()

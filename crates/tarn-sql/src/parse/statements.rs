@@ -4,11 +4,11 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_table::{Error, Result};
 
 use super::cursor::Cursor;
-use super::{Command, Insert, PartitionValues, Query, alter, create, tokenize};
+use super::{Command, Insert, PartitionValues, Query, alter, create, edit, tokenize};
 
-const VERBS: [&str; 14] = [
-    "SELECT", "WITH", "VALUES", "EXPLAIN", "INSERT", "CREATE", "ALTER", "TRUNCATE", "DROP", "SHOW",
-    "DESCRIBE", "COPY", "CALL", "USE",
+const VERBS: [&str; 17] = [
+    "SELECT", "WITH", "VALUES", "EXPLAIN", "INSERT", "UPDATE", "DELETE", "MERGE", "CREATE", "ALTER",
+    "TRUNCATE", "DROP", "SHOW", "DESCRIBE", "COPY", "CALL", "USE",
 ];
 
 pub(super) fn parse(mut cursor: Cursor) -> Result<Command> {
@@ -21,6 +21,9 @@ fn command(cursor: &mut Cursor) -> Result<Command> {
         () if cursor.at_query() || cursor.is_word(0, "EXPLAIN") => Command::Query(cursor.query()),
         () if cursor.take_words("INSERT INTO") => Command::Insert(insert(cursor, false)?),
         () if cursor.take_words("INSERT OVERWRITE") => Command::Insert(insert(cursor, true)?),
+        () if cursor.take_words("UPDATE") => Command::Edit(edit::update_or_delete(cursor, true)?),
+        () if cursor.take_words("DELETE FROM") => Command::Edit(edit::update_or_delete(cursor, false)?),
+        () if cursor.take_words("MERGE INTO") => Command::Edit(edit::merge(cursor)?),
         () if cursor.take_words("ALTER TABLE") => alter::alter_table(cursor)?,
         () if cursor.take_words("TRUNCATE TABLE") || cursor.take_words("TRUNCATE") => Command::Truncate {
             name: cursor.name()?,
@@ -65,12 +68,12 @@ fn unknown(cursor: &Cursor) -> Error {
     if cursor.is_word(0, "CREATE") && cursor.is_word(1, "OR") {
         Error::unsupported("CREATE OR REPLACE is not supported")
             .with_help("use DROP TABLE IF EXISTS, then CREATE TABLE")
-    } else if cursor.is_word(0, "CREATE|DROP|INSERT|ALTER|MERGE") {
+    } else if cursor.is_word(0, "CREATE|DROP|INSERT|ALTER|MERGE|DELETE") {
         Error::unsupported(format!("{} {} is not supported", word(0), word(1))).with_suggestion(
             &word(1),
             ["TABLE", "DATABASE", "INTO"].into_iter().filter(|near| *near != word(1)),
         )
-    } else if cursor.is_word(0, "UPDATE|DELETE|SET|RESET|GRANT|REVOKE|BEGIN|COMMIT|ROLLBACK") {
+    } else if cursor.is_word(0, "SET|RESET|GRANT|REVOKE|BEGIN|COMMIT|ROLLBACK") {
         Error::unsupported(format!("{} is not supported", word(0))).with_help(known)
     } else {
         cursor.expected("a statement").with_help(known).with_suggestion(&word(0), VERBS)

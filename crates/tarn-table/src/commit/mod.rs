@@ -19,7 +19,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tarn_format::{CommitKind, EntryKind, ManifestEntry, Snapshot, SnapshotId};
 
 pub use overwrite::Overwrite;
-pub(crate) use overwrite::Replacement;
+pub(crate) use overwrite::{Removal, Replacement};
 
 use crate::file::Staging;
 use crate::metadata::{BucketId, Hint};
@@ -59,7 +59,7 @@ impl Change {
         let outcome = self.commit_in_turn(staging).await;
         let kept: HashSet<&str> = match &outcome {
             Ok(Some(_)) | Err(Failure { may_have_landed: true, .. }) => {
-                self.entries.iter().map(|entry| entry.file.name.as_str()).collect()
+                self.known_entries().map(|entry| entry.file.name.as_str()).collect()
             }
             _ => HashSet::new(),
         };
@@ -68,11 +68,18 @@ impl Change {
     }
 
     async fn commit_in_turn(&mut self, staging: &Staging) -> std::result::Result<Option<Snapshot>, Failure> {
-        if self.entries.is_empty() && self.replacement.is_none() {
+        let replaces_partitions = self
+            .replacement
+            .as_ref()
+            .is_some_and(|replacement| matches!(replacement.removal, Removal::Partitions(_)));
+        if self.known_entries().next().is_none() && !replaces_partitions {
             return Ok(None);
         }
         let table = &staging.table;
-        let _lock = table.storage.lock().await?;
+        let _lock = match self.replacement.as_mut().and_then(|replacement| replacement.lock.take()) {
+            Some(held) => held,
+            None => table.storage.lock().await?,
+        };
         let ((), newest) = futures::try_join!(table.check_not_dropped(), table.reopen_if_altered())?;
         // New rows are read through the schema they were written with, but a rewrite with an old schema
         // would lose the values of new columns.
@@ -85,10 +92,12 @@ impl Change {
             .with_help("run it again")
             .into());
         }
-        if self.kind == CommitKind::Compact && newest.schema().id != table.schema().id {
+        let rewrites = self.kind == CommitKind::Compact
+            || self.replacement.as_ref().is_some_and(|replacement| replacement.base.is_some());
+        if rewrites && newest.schema().id != table.schema().id {
             return Err(Error::new(
                 ErrorKind::Conflict,
-                format!("{} was altered during the compaction", table.name()),
+                format!("{} was altered while its rows were rewritten", table.name()),
             )
             .into());
         }
@@ -98,12 +107,11 @@ impl Change {
             if self.is_replay(table, latest.as_ref()).await? {
                 return Ok(None);
             }
-            let partitions = self.entries.iter().map(|entry| entry.partition.clone()).collect();
+            let partitions = self.known_entries().map(|entry| entry.partition.clone()).collect();
             let mut live = table.live_files_of(latest.as_ref(), &partitions).await?;
             let mut delta = Vec::new();
             if let Some(replacement) = &self.replacement {
-                delta = replacement.removals(table, latest.as_ref(), &partitions).await?;
-                delta.iter().for_each(|removed| drop(live.remove(&BucketId::of(removed))));
+                delta = replacement.entries(table, latest.as_ref(), &partitions, &mut live).await?;
             }
             conflict::check(table, &live, &self.entries)?;
             if self.kind != CommitKind::Compact {
@@ -132,9 +140,14 @@ impl Change {
         .into())
     }
 
+    /// All but the removals of an overwrite, which depend on the newest snapshot.
+    fn known_entries(&self) -> impl Iterator<Item = &ManifestEntry> {
+        self.replacement.iter().flat_map(Replacement::rewrites).chain(&self.entries)
+    }
+
     /// Orphan cleaning may have taken the files of a slow writer.
     async fn check_files_remain(&self, table: &Table) -> Result<()> {
-        let added = self.entries.iter().filter(|entry| entry.kind == EntryKind::Add);
+        let added = self.known_entries().filter(|entry| entry.kind == EntryKind::Add);
         let paths = added
             .map(|entry| table.data_path(&BucketId::of(entry), &entry.file))
             .collect::<Result<Vec<_>>>()?;

@@ -1,11 +1,12 @@
-//! Which live files an overwrite replaces.
+//! Which live files an overwrite or an edit replaces.
 
 use std::collections::BTreeSet;
 
 use tarn_format::{BinaryRow, CommitKind, EntryKind, ManifestEntry, Snapshot, SnapshotId};
 
+use crate::metadata::LiveFiles;
 use crate::scan::partition_matches;
-use crate::{Error, ErrorKind, Predicate, Result, Table};
+use crate::{CommitLock, Error, ErrorKind, Predicate, Result, Table};
 
 /// The partitions whose rows a commit replaces. An unpartitioned table is one partition.
 #[derive(Debug, Clone)]
@@ -18,44 +19,63 @@ pub enum Overwrite {
     Written,
 }
 
+pub(crate) enum Removal {
+    Partitions(Overwrite),
+    /// Entries that swap files for rewritten ones.
+    Files(Vec<ManifestEntry>),
+}
+
 pub(crate) struct Replacement {
-    pub(crate) scope: Overwrite,
+    pub(crate) removal: Removal,
     /// If the new rows are computed from the table itself: its newest snapshot beforehand, if it had one.
     pub(crate) base: Option<Option<Snapshot>>,
+    /// The table's lock, if it has been held since `base`.
+    pub(crate) lock: Option<CommitLock>,
 }
 
 impl Replacement {
-    /// A delete entry for each live file in the scope. `written` are the new files' partitions.
-    pub(super) async fn removals(
+    pub(super) fn rewrites(&self) -> &[ManifestEntry] {
+        if let Removal::Files(entries) = &self.removal { entries } else { &[] }
+    }
+
+    /// The entries to commit before the new files. `live` holds the `touched` partitions, and loses
+    /// the buckets that are replaced whole.
+    pub(super) async fn entries(
         &self,
         table: &Table,
         latest: Option<&Snapshot>,
-        written: &BTreeSet<BinaryRow>,
+        touched: &BTreeSet<BinaryRow>,
+        live: &mut LiveFiles,
     ) -> Result<Vec<ManifestEntry>> {
-        let in_scope = |entry: &ManifestEntry| match &self.scope {
-            Overwrite::All => true,
-            Overwrite::Matching(filter) => partition_matches(&table.layout, filter, entry),
-            Overwrite::Written => written.contains(&entry.partition),
+        let in_scope = |entry: &ManifestEntry| match &self.removal {
+            Removal::Partitions(Overwrite::All) => true,
+            Removal::Partitions(Overwrite::Matching(filter)) => {
+                partition_matches(&table.layout, filter, entry)
+            }
+            Removal::Partitions(Overwrite::Written) | Removal::Files(_) => touched.contains(&entry.partition),
         };
         if let Some(base) = &self.base
             && changed_since(table, base.as_ref(), latest, in_scope).await?
         {
             return Err(Error::new(
                 ErrorKind::Conflict,
-                format!("{} was written while its replacement was computed from it", table.name()),
+                format!("{} was written while its new rows were computed from it", table.name()),
             )
             .with_help("run it again"));
         }
-        let live = table.live_files(latest, None, in_scope).await?;
-        // A partition that cannot be decoded passes every filter.
-        live.keys().try_for_each(|bucket| {
-            table.layout.decode(&bucket.partition, &table.layout.partition).map(drop)
-        })?;
-        Ok(live
-            .into_values()
-            .flatten()
-            .map(|entry| ManifestEntry { kind: EntryKind::Delete, ..(*entry).clone() })
-            .collect())
+        if let Removal::Files(entries) = &self.removal {
+            return super::conflict::check(table, live, entries).map(|()| entries.clone());
+        }
+        let mut removed = Vec::new();
+        for (bucket, entries) in table.live_files(latest, None, in_scope).await? {
+            // A partition that cannot be decoded passes every filter.
+            table.layout.decode(&bucket.partition, &table.layout.partition)?;
+            live.remove(&bucket);
+            removed.extend(
+                entries.iter().map(|entry| ManifestEntry { kind: EntryKind::Delete, ..(**entry).clone() }),
+            );
+        }
+        Ok(removed)
     }
 }
 

@@ -25,15 +25,12 @@ pub(super) async fn renumber(
     let highest_live =
         |bucket: &BucketId| live.get(bucket)?.iter().map(|entry| entry.file.max_sequence).max();
     if !table.layout.has_key() {
-        // An append table's numbers count rows, and only manifests hold them.
         let mut next = BTreeMap::new();
         for entry in entries {
             let next = next
                 .entry(BucketId::of(entry))
                 .or_insert_with_key(|bucket| highest_live(bucket).map_or(0, |highest| highest + 1));
-            entry.file.min_sequence = *next;
-            *next += entry.file.row_count as i64;
-            entry.file.max_sequence = *next - 1;
+            *next = sequence::count_rows([&mut entry.file], *next);
         }
         return Ok(());
     }

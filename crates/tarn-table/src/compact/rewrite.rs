@@ -26,11 +26,10 @@ impl Task {
         let mut outputs =
             if self.is_settled(table) { self.inputs.clone() } else { self.rewrite(staging).await? };
         if !table.layout.has_key() {
-            let mut next = self.inputs.iter().map(|file| file.min_sequence).min().unwrap_or(0);
-            for file in &mut outputs {
-                (file.min_sequence, file.max_sequence) = (next, next + file.row_count as i64 - 1);
-                next += file.row_count as i64;
-            }
+            sequence::count_rows(
+                &mut outputs,
+                self.inputs.iter().map(|file| file.min_sequence).min().unwrap_or(0),
+            );
         }
         let entry = |kind, file| ManifestEntry {
             kind,

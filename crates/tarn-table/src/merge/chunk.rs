@@ -83,6 +83,10 @@ impl Chunk {
         self.encoder(layout, &layout.key).encode(row).to_row()
     }
 
+    pub(crate) fn partition(&self, layout: &Layout, row: usize) -> BinaryRow {
+        self.encoder(layout, &layout.partition).encode(row).to_row()
+    }
+
     pub(crate) fn slice(&self, offset: usize, rows: usize) -> Self {
         if rows == self.rows {
             return self.clone();

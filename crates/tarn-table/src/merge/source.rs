@@ -58,7 +58,7 @@ pub(crate) struct Source {
 }
 
 /// One sequence group's event times in a source.
-pub(super) struct GroupTimes {
+pub(crate) struct GroupTimes {
     times: Rows,
     present: BooleanBuffer,
 }
@@ -66,7 +66,7 @@ pub(super) struct GroupTimes {
 impl GroupTimes {
     /// `None` where the row does not carry the group.
     #[inline]
-    pub(super) fn get(&self, row: usize) -> Option<&[u8]> {
+    pub(crate) fn get(&self, row: usize) -> Option<&[u8]> {
         self.present.value(row).then(|| self.times.row(row).data())
     }
 }
@@ -87,18 +87,18 @@ impl Source {
     }
 
     #[inline]
-    pub(super) fn key(&self, row: usize) -> &[u8] {
+    pub(crate) fn key(&self, row: usize) -> &[u8] {
         self.keys.row(row).data()
     }
 
     /// The row's `sequence.field` values; empty if the table has none.
     #[inline]
-    pub(super) fn event_time(&self, row: usize) -> &[u8] {
+    pub(crate) fn event_time(&self, row: usize) -> &[u8] {
         self.sequence.as_ref().map_or(&[], |times| times.row(row).data())
     }
 
     /// `None` if no row carries the group. Converted on first use, so unread groups cost nothing.
-    pub(super) fn group_times(&self, comparators: &Comparators, group: usize) -> Result<Option<&GroupTimes>> {
+    pub(crate) fn group_times(&self, comparators: &Comparators, group: usize) -> Result<Option<&GroupTimes>> {
         if let Some(times) = self.groups[group].get() {
             return Ok(times.as_ref());
         }

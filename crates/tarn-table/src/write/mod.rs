@@ -3,6 +3,7 @@
 //! Past the memory budget a writer spills by flushing early. The files are ordinary level-0 files,
 //! which nobody sees until the commit, so spilled work is not done twice.
 
+mod edit;
 mod flush;
 mod prepare;
 mod route;
@@ -13,7 +14,9 @@ use std::collections::BTreeSet;
 use arrow::array::RecordBatch;
 use tarn_format::{CommitKind, ManifestEntry, SnapshotId};
 
-use crate::commit::{Change, Origin, Replacement};
+pub use edit::TableEditor;
+
+use crate::commit::{Change, Origin, Removal, Replacement};
 use crate::file::{DataWriter, Staging};
 use crate::merge::Chunk;
 use crate::metadata::BucketId;
@@ -86,7 +89,10 @@ impl Table {
             self.check_partition_filter(filter)?;
         }
         let base = if reads_table { Some(self.latest_snapshot().await?) } else { None };
-        Ok(TableWriter { replacement: Some(Replacement { scope, base }), ..self.writer()? })
+        Ok(TableWriter {
+            replacement: Some(Replacement { removal: Removal::Partitions(scope), base, lock: None }),
+            ..self.writer()?
+        })
     }
 
     /// Whether an overwrite that names no partition replaces only those it writes to.
@@ -147,7 +153,9 @@ impl TableWriter {
                     &self.staging,
                     std::mem::take(&mut self.buffer),
                     earlier,
-                    self.replacement.is_some(),
+                    self.replacement
+                        .as_ref()
+                        .is_some_and(|replacement| matches!(replacement.removal, Removal::Partitions(_))),
                 )
                 .await?,
             );
@@ -175,7 +183,11 @@ impl TableWriter {
         }
         let table = &self.staging.table;
         let touched: BTreeSet<BucketId> = self.entries.iter().map(BucketId::of).collect();
-        let kind = if self.replacement.is_some() { CommitKind::Overwrite } else { CommitKind::Append };
+        let kind = match self.replacement.as_ref().map(|replacement| &replacement.removal) {
+            Some(Removal::Files(entries)) if entries.is_empty() => CommitKind::Append,
+            Some(_) => CommitKind::Overwrite,
+            None => CommitKind::Append,
+        };
         let change = Change { kind, entries: self.entries, origin, replacement: self.replacement };
         let Some(snapshot) = change.commit(&self.staging).await? else { return Ok(Committed::default()) };
         let maintenance = async {

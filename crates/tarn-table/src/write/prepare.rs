@@ -16,7 +16,7 @@ pub(super) fn prepare(
     batch: &RecordBatch,
     kinds: Option<Vec<RowKind>>,
 ) -> Result<(Chunk, usize)> {
-    let mut chunk = Chunk::new(batch.num_rows(), match_columns(layout, batch)?);
+    let mut chunk = as_stored(layout, batch)?;
     let kinds = match layout.row_kind {
         Some(column) if kinds.is_none() || chunk.columns[column].is_some() => {
             Some(parse_kinds(layout.name(column), &chunk.array(layout, column))?)
@@ -41,6 +41,11 @@ pub(super) fn prepare(
     });
     clear_unused_values(layout, &mut chunk, &retractions)?;
     Ok((chunk.keep(&applied)?.without_unused_text(), timeless.count_set_bits()))
+}
+
+/// The batch in the table's types, with no other check or change.
+pub(super) fn as_stored(layout: &Layout, batch: &RecordBatch) -> Result<Chunk> {
+    Ok(Chunk::new(batch.num_rows(), match_columns(layout, batch)?))
 }
 
 fn match_columns(layout: &Layout, batch: &RecordBatch) -> Result<Vec<Option<ArrayRef>>> {

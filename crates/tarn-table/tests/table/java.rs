@@ -139,7 +139,18 @@ async fn take_turns(version: &str) {
         for round in 5..14 {
             commit(&table, &events(round, deletes)[..60]).await;
         }
-        pair.agree(&table, "after our writer compacted").await;
+        let before = pair.agree(&table, "after our writer compacted").await;
+
+        let mut editor = table.editor(false).await.unwrap();
+        let low_ids =
+            tarn_table::Predicate::Compare(1, tarn_table::Comparison::Less, tarn_table::Datum::Int(100));
+        for old in table.scan().filter(low_ids).stream().await.unwrap().try_collect::<Vec<_>>().await.unwrap()
+        {
+            editor.delete(old).await.unwrap();
+        }
+        editor.commit().await.unwrap();
+        let kept: Vec<_> = before.into_iter().filter(|row| row["id"].as_i64() >= Some(100)).collect();
+        assert_eq!(pair.agree(&table, "after our DELETE").await, kept);
     }
 }
 

@@ -1,5 +1,6 @@
 //! Random histories against a plain model of each merge engine.
 
+use futures::TryStreamExt;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
@@ -14,6 +15,8 @@ const WIDTH: usize = 6;
 enum Step {
     /// One commit of several batches.
     Commit(Vec<Vec<Change>>),
+    /// As SQL does it: read the rows of a key, and delete those.
+    Delete(i64),
     Compact,
     Expire,
     Reopen,
@@ -42,6 +45,7 @@ fn steps(deletes: bool) -> impl Strategy<Value = Vec<Step>> {
     ]);
     let step = prop_oneof![
         8 => prop::collection::vec(prop::collection::vec(change, 1..6), 1..3).prop_map(Step::Commit),
+        2 => (0..12i64).prop_map(Step::Delete),
         1 => Just(Step::Compact),
         1 => Just(Step::Expire),
         1 => Just(Step::Reopen),
@@ -131,6 +135,15 @@ async fn check(model: Model, setup: Setup, steps: Vec<Step>) {
                     history.extend(changes);
                 }
                 assert!(writer.commit().await.unwrap().maintenance_error.is_none());
+            }
+            Step::Delete(key) => {
+                let mut editor = table.editor(false).await.unwrap();
+                let scan = table.scan().filter(Predicate::Compare(0, Comparison::Equal, Datum::Int(key)));
+                for old in scan.stream().await.unwrap().try_collect::<Vec<_>>().await.unwrap() {
+                    editor.delete(old).await.unwrap();
+                }
+                editor.commit().await.unwrap();
+                model.delete(&mut history, key);
             }
             Step::Compact => drop(table.compact(None).await.unwrap()),
             Step::Expire => {

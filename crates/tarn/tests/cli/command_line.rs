@@ -220,14 +220,20 @@ fn check_names_a_damaged_file() {
 }
 
 #[test]
-fn processes_that_overwrite_a_table_from_itself_lose_no_update() {
-    let scratch = Scratch::new();
-    scratch.csv("CREATE TABLE counter AS SELECT 0 AS n");
-    let script = "INSERT OVERWRITE counter SELECT n + 1 FROM counter;".repeat(5);
-    let writers: Vec<_> = (0..3).map(|_| scratch.command(&["sql", "-c", &script]).spawn().unwrap()).collect();
-    writers
-        .into_iter()
-        .map(|child| child.wait_with_output().unwrap())
-        .for_each(|output| assert!(output.status.success(), "{output:?}"));
-    assert_eq!(scratch.csv("SELECT n FROM counter"), "n\n15\n");
+fn processes_that_read_and_write_one_row_lose_no_update() {
+    for (options, statement) in [
+        ("", "INSERT OVERWRITE counter SELECT id, n + 1 FROM counter;"),
+        ("", "UPDATE counter SET n = n + 1;"),
+        ("WITH ('primary-key' = 'id')", "UPDATE counter SET n = n + 1 WHERE id = 1;"),
+    ] {
+        let scratch = Scratch::new();
+        scratch.csv(&format!("CREATE TABLE counter {options} AS SELECT 1 AS id, 0 AS n"));
+        let writers: Vec<_> =
+            (0..3).map(|_| scratch.command(&["sql", "-c", &statement.repeat(5)]).spawn().unwrap()).collect();
+        writers
+            .into_iter()
+            .map(|child| child.wait_with_output().unwrap())
+            .for_each(|output| assert!(output.status.success(), "{output:?}"));
+        assert_eq!(scratch.csv("SELECT n FROM counter"), "n\n15\n", "{statement}");
+    }
 }

@@ -1,0 +1,240 @@
+//! `UPDATE`, `DELETE` and `MERGE INTO`.
+//!
+//! One query gives, for each affected row, the table's old values, the number of the clause that applies,
+//! and the values that each clause assigns. The table's editor does the rest.
+
+use std::ops::Range;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
+use datafusion::arrow::compute::filter_record_batch;
+use datafusion::arrow::datatypes::Int64Type;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use futures::TryStreamExt;
+use tarn_table::{Error, ErrorKind, Result, Table, TableEditor};
+
+use super::count_rows;
+use crate::parse::{Action, Edit, Query, Tokens, Values, When, tokenize};
+use crate::query::{Order, Planned};
+use crate::{Outcome, Session};
+
+/// After this many conflicts, other writers are made to wait.
+const OPTIMISTIC_ATTEMPTS: usize = 2;
+const MAX_ATTEMPTS: usize = 10;
+
+pub(super) async fn edit(session: &mut Session, statement: Edit) -> Result<Outcome> {
+    let mut attempt = 1;
+    loop {
+        let table = session.catalog.table(&session.table_name(&statement.table)?).await?;
+        match apply(session, &table, &statement, attempt > OPTIMISTIC_ATTEMPTS).await {
+            // Expiry may have taken a file that another commit replaced.
+            Err(error)
+                if matches!(error.kind(), ErrorKind::Conflict | ErrorKind::NotFound)
+                    && attempt < MAX_ATTEMPTS =>
+            {
+                attempt += 1
+            }
+            Err(error) => return Err(error.within(format!("cannot change {}", table.name()))),
+            Ok([inserted, updated, deleted]) => {
+                let rows = inserted + updated + deleted;
+                let message = format!(
+                    "Changed {} of {}: {inserted} inserted, {updated} updated, {deleted} deleted",
+                    count_rows(rows),
+                    table.name()
+                );
+                return Ok(Outcome::Done { message, rows });
+            }
+        }
+    }
+}
+
+/// Returns the numbers of rows inserted, updated and deleted.
+async fn apply(session: &mut Session, table: &Table, statement: &Edit, exclusive: bool) -> Result<[u64; 3]> {
+    let (query, assigned) = affected_rows(table, statement)?;
+    let query = session.plan(query, Order::AsStored).await?;
+    let mut editor = table.editor(exclusive).await?;
+    match feed(&mut editor, table, statement, &assigned, query).await {
+        Ok(counts) => {
+            session.warnings.extend(editor.commit().await?.warnings());
+            Ok(counts)
+        }
+        Err(error) => {
+            editor.abort().await;
+            Err(error)
+        }
+    }
+}
+
+/// The table columns that a clause assigns, and where their values are in the query's result.
+struct Assigned {
+    columns: Vec<usize>,
+    results: Range<usize>,
+}
+
+async fn feed(
+    editor: &mut TableEditor,
+    table: &Table,
+    statement: &Edit,
+    assigned: &[Assigned],
+    query: Planned,
+) -> Result<[u64; 3]> {
+    let fields = &table.schema().fields;
+    let named = |columns: &mut dyn Iterator<Item = (usize, ArrayRef)>| {
+        RecordBatch::try_from_iter(columns.map(|(column, array)| (&fields[column].name, array)))
+    };
+    let (mut batches, mut counts) = (query.run().await?, [0; 3]);
+    while let Some(batch) = batches.try_next().await? {
+        let clause_numbers = batch.column(fields.len()).as_primitive::<Int64Type>();
+        for (number, (clause, assigned)) in statement.clauses.iter().zip(assigned).enumerate() {
+            let rows = filter_record_batch(
+                &batch,
+                &BooleanArray::from_unary(clause_numbers, |applied| applied == number as i64),
+            )?;
+            if rows.num_rows() == 0 {
+                continue;
+            }
+            let old = || rows.columns()[..fields.len()].iter().cloned().enumerate();
+            let values = || {
+                assigned.columns.iter().copied().zip(rows.columns()[assigned.results.clone()].iter().cloned())
+            };
+            let count = match clause.action {
+                Action::Insert(_) => editor.insert(named(&mut values())?).await.map(|()| 0),
+                Action::Update(_) => {
+                    let unchanged = old().filter(|(column, _)| !assigned.columns.contains(column));
+                    editor
+                        .update(named(&mut old())?, named(&mut unchanged.chain(values()))?)
+                        .await
+                        .map(|()| 1)
+                }
+                Action::Delete => editor.delete(named(&mut old())?).await.map(|()| 2),
+            };
+            counts[count?] += rows.num_rows() as u64;
+        }
+    }
+    Ok(counts)
+}
+
+/// Builds a query from our own text, quoted names and the user's tokens.
+#[derive(Default, Clone)]
+struct Sql(Tokens);
+
+impl Sql {
+    fn text(mut self, text: &str) -> Self {
+        self.0.extend(tokenize(&format!(" {text} ")).expect("our own SQL is valid"));
+        self
+    }
+
+    fn name(mut self, parts: &[&str]) -> Self {
+        for (index, part) in parts.iter().enumerate() {
+            self.0.extend((index > 0).then(|| TokenWithSpan::wrap(Token::Period)));
+            self.0.push(TokenWithSpan::wrap(Token::make_word(part, Some('`'))));
+        }
+        self
+    }
+
+    fn tokens(mut self, tokens: &Tokens) -> Self {
+        self.0.extend_from_slice(tokens);
+        self
+    }
+
+    fn bracketed(self, tokens: &Tokens) -> Self {
+        self.text("(").tokens(tokens).text(")")
+    }
+}
+
+fn affected_rows(table: &Table, statement: &Edit) -> Result<(Query, Vec<Assigned>)> {
+    let fields = &table.schema().fields;
+    let clause_number = clause_number(statement);
+    let mut sql = Sql::default().text("SELECT");
+    for (column, field) in fields.iter().enumerate() {
+        sql = sql.name(&[&statement.alias, &field.name]).text(&format!("AS `$old{column}`,"));
+    }
+    sql = sql.tokens(&clause_number).text("AS `$clause`");
+
+    let (mut assigned, mut next_result) = (Vec::new(), fields.len() + 1);
+    for (number, clause) in statement.clauses.iter().enumerate() {
+        let source = statement.source.as_ref().map_or("", |source| &source.alias);
+        let (columns, values): (Vec<usize>, Vec<Tokens>) = match &clause.action {
+            Action::Delete => Default::default(),
+            Action::Update(Values::All) | Action::Insert(Values::All) => {
+                fields.iter().map(|field| Sql::default().name(&[source, &field.name]).0).enumerate().unzip()
+            }
+            Action::Update(Values::Given(names, values)) | Action::Insert(Values::Given(names, values)) => {
+                let listed = names
+                    .as_ref()
+                    .map(|names| names.iter().map(|name| table.column(name)).collect::<Result<_>>());
+                (listed.transpose()?.unwrap_or_else(|| (0..fields.len()).collect()), values.clone())
+            }
+        };
+        if columns.len() != values.len() {
+            return Err(Error::invalid(format!(
+                "{} columns are to be filled, but there are {} values",
+                columns.len(),
+                values.len()
+            )));
+        }
+        for (result, value) in (next_result..).zip(&values) {
+            // Computed only for its own clause's rows, since it could fail on others.
+            sql = sql
+                .text(", CASE WHEN")
+                .tokens(&clause_number)
+                .text(&format!("= {number} THEN"))
+                .bracketed(value)
+                .text(&format!("END AS `$new{result}`"));
+        }
+        assigned.push(Assigned { columns, results: next_result..next_result + values.len() });
+        next_result += values.len();
+    }
+    Ok((Query(from_and_where(sql.text("FROM"), table, statement).0), assigned))
+}
+
+/// The first clause that applies to a row, or NULL. Without a source, the WHERE has settled that.
+fn clause_number(statement: &Edit) -> Tokens {
+    if statement.source.is_none() {
+        return Sql::default().text("0").0;
+    }
+    let mut sql = Sql::default().text("CASE");
+    for (number, clause) in statement.clauses.iter().enumerate() {
+        sql = sql.text(match clause.when {
+            When::Matched => "WHEN `$target` IS NOT NULL AND `$source` IS NOT NULL",
+            When::OnlyInSource => "WHEN `$target` IS NULL",
+            When::OnlyInTarget => "WHEN `$source` IS NULL",
+        });
+        sql = clause
+            .condition
+            .iter()
+            .fold(sql, |sql, condition| sql.text("AND").bracketed(condition))
+            .text(&format!("THEN {number}"));
+    }
+    sql.text("END").0
+}
+
+fn from_and_where(sql: Sql, table: &Table, statement: &Edit) -> Sql {
+    let name: Vec<&str> = table.name().split('.').collect();
+    let Some(source) = &statement.source else {
+        let sql = sql.name(&name).text("AS").name(&[&statement.alias]);
+        return statement.clauses[0]
+            .condition
+            .iter()
+            .fold(sql, |sql, condition| sql.text("WHERE").bracketed(condition));
+    };
+    let has = |when| statement.clauses.iter().any(|clause| clause.when == when);
+    let join = match (has(When::OnlyInSource), has(When::OnlyInTarget)) {
+        (false, false) => "JOIN",
+        (true, false) => "LEFT JOIN",
+        (false, true) => "RIGHT JOIN",
+        (true, true) => "FULL JOIN",
+    };
+    // The source goes first, as the side that the join holds in memory.
+    let sql = sql
+        .text("(SELECT *, true AS `$source` FROM")
+        .tokens(&source.relation)
+        .text(") AS")
+        .name(&[&source.alias])
+        .text(join);
+    sql.text("(SELECT *, true AS `$target` FROM")
+        .name(&name)
+        .text(") AS")
+        .name(&[&statement.alias])
+        .text("ON")
+        .bracketed(&source.on)
+}

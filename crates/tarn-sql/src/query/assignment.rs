@@ -17,9 +17,16 @@ pub(super) fn spell_values(query: &mut ast::Query, columns: &[TypeKind]) {
         cells.retain(|cell| !matches!(cell, Expr::Value(literal) if literal.value == Value::Null));
         let all_numbers = cells.iter().all(|cell| number(cell).is_some());
         let all_literals = cells.iter().all(|cell| text(cell).is_some());
+        // One number with an exponent would make floats of them all.
+        let has_exponent =
+            cells.iter().filter_map(|cell| number(cell)).any(|digits| digits.contains(['e', 'E']));
+        let keeps_exact = has_exponent && matches!(kind, TypeKind::Decimal(..));
         let is_float = matches!(kind, TypeKind::Float | TypeKind::Double);
         for cell in cells {
             match text(cell) {
+                Some(text) if keeps_exact && all_literals => {
+                    *cell = Expr::value(Value::SingleQuotedString(without_exponent(&text).unwrap_or(text)))
+                }
                 Some(text) if kind.is_text() || all_literals && (is_float || !all_numbers) => {
                     *cell = Expr::value(Value::SingleQuotedString(text))
                 }
@@ -38,6 +45,18 @@ fn number(cell: &Expr) -> Option<String> {
         }
         _ => None,
     }
+}
+
+/// The same value with its point moved, since Arrow parses only such text as a decimal.
+fn without_exponent(number: &str) -> Option<String> {
+    let (sign, unsigned) = number.split_at(usize::from(number.starts_with('-')));
+    let (mantissa, exponent) = unsigned.split_once(['e', 'E'])?;
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let exponent: isize = exponent.parse::<i16>().ok().filter(|_| mantissa.parse::<f64>().is_ok())?.into();
+    let zeros = "0".repeat(exponent.unsigned_abs() + 1);
+    let digits = format!("{zeros}{whole}{fraction}{zeros}");
+    let (whole, fraction) = digits.split_at((zeros.len() + whole.len()).checked_add_signed(exponent)?);
+    Some(format!("{sign}0{}.{}0", whole.trim_start_matches('0'), fraction.trim_end_matches('0')))
 }
 
 fn text(cell: &Expr) -> Option<String> {

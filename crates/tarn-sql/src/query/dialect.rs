@@ -1,19 +1,18 @@
 //! Turns what Flink and Spark users type into what DataFusion understands.
 
-use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::arrow::datatypes::{Field, FieldRef};
 use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::sql::sqlparser::ast::{
     self, AccessExpr, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, GroupByExpr, Ident, ObjectName,
-    SelectItem, TableFactor, TypedString, Value, VisitMut, VisitorMut, visit_relations_mut,
+    TableFactor, TypedString, Value, VisitMut, VisitorMut, visit_relations_mut,
 };
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use tarn_table::{Error, Result, TypeKind, arrow_type};
 
-use super::{Spellings, date_patterns};
+use super::{Spellings, date_patterns, floats, result_names};
 use crate::parse::scalar_type;
 
 /// The schema that files named by path appear in.
@@ -124,7 +123,19 @@ impl VisitorMut for Rewriter<'_> {
         }
     }
 
-    /// DataFusion refuses two results of one name, as in `SELECT id, NULL, NULL`, and a cast keeps the name.
+    fn post_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
+        result_names::rename_casts_of_sort_keys(query);
+        let mut bodies = vec![&mut *query.body];
+        while let Some(body) = bodies.pop() {
+            match body {
+                ast::SetExpr::Values(values) => floats::mark_casts(values),
+                ast::SetExpr::SetOperation { left, right, .. } => bodies.extend([&mut **left, &mut **right]),
+                _ => {}
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
         if matches!(&select.group_by, GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers) if !modifiers.is_empty())
         {
@@ -133,25 +144,7 @@ impl VisitorMut for Rewriter<'_> {
                 "write GROUP BY ROLLUP (a, b), CUBE (a, b) or GROUPING SETS (...)",
             );
         }
-        let mut seen = HashSet::new();
-        for (position, item) in select.projection.iter_mut().enumerate() {
-            let SelectItem::UnnamedExpr(expr) = item else { continue };
-            let mut named = &*expr;
-            while let Expr::Cast { expr: inner, .. } | Expr::Nested(inner) = named {
-                named = inner;
-            }
-            let name = if let Expr::TypedString(TypedString { value, .. }) = named {
-                value.to_string()
-            } else {
-                named.to_string()
-            };
-            if !seen.insert(name) {
-                *item = SelectItem::ExprWithAlias {
-                    expr: expr.clone(),
-                    alias: Ident::new(format!("_c{position}")),
-                };
-            }
-        }
+        result_names::rename_repeats(select);
         ControlFlow::Continue(())
     }
 

@@ -6,7 +6,10 @@
 mod assignment;
 mod date_patterns;
 mod dialect;
+mod floats;
+mod operands;
 mod relations;
+mod result_names;
 mod set_operations;
 mod spelling;
 mod time_travel;
@@ -109,8 +112,12 @@ impl Session {
         let tables = relations.tables;
         dialect::rewrite_query(query_of(&mut statement)?, &spellings)?;
 
-        let plan =
-            state.statement_to_plan(statement).await.and_then(set_operations::count_copies).or_error()?;
+        let plan = state
+            .statement_to_plan(statement)
+            .await
+            .and_then(set_operations::count_copies)
+            .and_then(floats::keep_floats)
+            .or_error()?;
         SQLOptions::new()
             .with_allow_ddl(false)
             .with_allow_dml(false)

@@ -10,7 +10,9 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::Transformed;
 use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator, cast};
+use datafusion::logical_expr::{Expr, ExprSchemable, cast};
+
+use super::operands::operands_of_one_type;
 
 #[derive(Debug)]
 pub(super) struct Timestamps;
@@ -48,29 +50,5 @@ impl FunctionRewrite for Timestamps {
             }
         }
         Ok(Transformed::new_transformed(expr, changed))
-    }
-}
-
-/// The operands that coercion will bring to a common type.
-fn operands_of_one_type(expr: &mut Expr) -> Vec<&mut Expr> {
-    use Operator::*;
-    match expr {
-        Expr::BinaryExpr(binary)
-            if matches!(
-                binary.op,
-                Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom
-            ) =>
-        {
-            vec![&mut binary.left, &mut binary.right]
-        }
-        Expr::Between(between) => vec![&mut between.expr, &mut between.low, &mut between.high],
-        Expr::InList(list) => list.list.iter_mut().chain([&mut *list.expr]).collect(),
-        Expr::Case(case) => case
-            .when_then_expr
-            .iter_mut()
-            .map(|(_, then)| &mut **then)
-            .chain(case.else_expr.as_deref_mut())
-            .collect(),
-        _ => Vec::new(),
     }
 }

@@ -12,7 +12,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use tarn_table::{Error, Result, TypeKind, arrow_type};
 
-use super::{Spellings, date_patterns, floats, result_names};
+use super::{Spellings, date_patterns, floats, result_names, timestamps};
 use crate::parse::scalar_type;
 
 /// The schema that files named by path appear in.
@@ -180,6 +180,9 @@ impl VisitorMut for Rewriter<'_> {
             }
             Expr::Function(function) if is_map_of_pairs(function) => {
                 function.name = ObjectName::from(Ident::new("make_map"))
+            }
+            Expr::Function(function) if let Some(case) = timestamps::coalesce_as_case(function) => {
+                *expr = case
             }
             Expr::Function(function) => translate_date_pattern(function)?,
             _ => {}

@@ -1,18 +1,20 @@
-//! Mends two results of TIMESTAMP having six digits, where DataFusion's has nine.
+//! Mends what follows from TIMESTAMP having six digits or three, where DataFusion's has nine.
 //!
 //! It compares a timestamp with text, a date or `now()` in nanoseconds, which end in 2262, so
-//! `valid_to = '9999-12-31'` would fail; those operands are cast to microseconds first. And a number cast
-//! to a timestamp would count microseconds, where everyone means seconds.
+//! `valid_to = '9999-12-31'` would fail; and of two timestamps it cuts the finer. Such operands are cast to
+//! microseconds first. And a number cast to a timestamp would count microseconds, where everyone means seconds.
 
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
-use datafusion::common::DFSchema;
+use datafusion::arrow::compute::kernels::cast_utils::Parser;
+use datafusion::arrow::datatypes::{DataType, Date32Type, TimeUnit};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
-use datafusion::logical_expr::{Expr, ExprSchemable, cast};
+use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
+use datafusion::sql::sqlparser::ast::{self, helpers::attached_token::AttachedToken};
 
-use super::operands::operands_of_one_type;
+use super::operands::{alternatives, operands_of_one_type};
 
 #[derive(Debug)]
 pub(super) struct Timestamps;
@@ -33,22 +35,75 @@ impl FunctionRewrite for Timestamps {
             *outer.expr = cast(std::mem::take(&mut *outer.expr), DataType::Timestamp(TimeUnit::Second, None));
             return Ok(Transformed::yes(expr));
         }
-        let mut operands = operands_of_one_type(&mut expr);
-        let types: Vec<_> = operands.iter().map(|operand| operand.get_type(schema).ok()).collect();
-        let zone = types.iter().flatten().find_map(|of| match of {
-            DataType::Timestamp(unit, zone) if *unit != TimeUnit::Nanosecond => Some(zone.clone()),
-            _ => None,
-        });
-        let Some(zone) = zone else { return Ok(Transformed::no(expr)) };
-        let mut changed = false;
-        for (operand, of) in operands.iter_mut().zip(&types) {
-            let is_now = matches!(operand, Expr::ScalarFunction(call) if call.name() == "now");
-            if is_now || matches!(of, Some(DataType::Utf8 | DataType::Utf8View | DataType::Date32)) {
-                **operand =
-                    cast(std::mem::take(*operand), DataType::Timestamp(TimeUnit::Microsecond, zone.clone()));
-                changed = true;
-            }
-        }
+        let changed = unify(operands_of_one_type(&mut expr), schema) | unify(alternatives(&mut expr), schema);
         Ok(Transformed::new_transformed(expr, changed))
     }
+}
+
+/// Returns whether any operand was cast.
+fn unify(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
+    let types: Vec<_> = operands.iter().map(|operand| operand.get_type(schema).ok()).collect();
+    let zone = types.iter().flatten().find_map(|of| match of {
+        DataType::Timestamp(unit, zone) if *unit != TimeUnit::Nanosecond => Some(zone.clone()),
+        _ => None,
+    });
+    let Some(zone) = zone else { return false };
+    // A cast keeps a column from pruning files, so milliseconds stay if they hold the other operands.
+    let needs_micros = operands.iter().zip(&types).any(|(operand, of)| has_micros(operand, of.as_ref()));
+    let mut changed = false;
+    for (operand, of) in operands.into_iter().zip(types) {
+        let is_now = matches!(operand, Expr::ScalarFunction(call) if call.name() == "now");
+        let mut in_micros =
+            |zone| cast(std::mem::take(operand), DataType::Timestamp(TimeUnit::Microsecond, zone));
+        *operand = match of {
+            _ if is_now => in_micros(zone.clone()),
+            Some(DataType::Utf8 | DataType::Utf8View | DataType::Date32) => in_micros(zone.clone()),
+            // Without the addition, the optimizer would move the cast to a literal, and cut that.
+            Some(DataType::Timestamp(TimeUnit::Millisecond, own)) if needs_micros => {
+                in_micros(own) + lit(ScalarValue::DurationMicrosecond(Some(0)))
+            }
+            _ => continue,
+        };
+        changed = true;
+    }
+    changed
+}
+
+fn has_micros(operand: &Expr, of: Option<&DataType>) -> bool {
+    match operand {
+        Expr::Cast(literal) if matches!(*literal.expr, Expr::Literal(..)) => has_micros(&literal.expr, None),
+        Expr::Literal(value, _) => {
+            let fraction =
+                value.try_as_str().flatten().and_then(|text| text.split_once('.')).unwrap_or_default().1;
+            fraction.bytes().take_while(u8::is_ascii_digit).skip(3).any(|digit| digit != b'0')
+        }
+        _ => matches!(of, Some(DataType::Timestamp(TimeUnit::Microsecond, _))),
+    }
+}
+
+/// `coalesce(valid_to, '9999-12-31')` as a `CASE`, since the planner refuses the function's mix of types.
+pub(super) fn coalesce_as_case(function: &ast::Function) -> Option<ast::Expr> {
+    let ast::FunctionArguments::List(list) = &function.args else { return None };
+    if !["coalesce", "ifnull", "nvl"].contains(&function.name.to_string().as_str()) {
+        return None;
+    }
+    let arguments = list.args.iter().map(|argument| match argument {
+        ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(expr)) => Some(expr),
+        _ => None,
+    });
+    let arguments: Vec<&ast::Expr> = arguments.collect::<Option<_>>()?;
+    let (last @ ast::Expr::Value(literal), others @ [_, ..]) = arguments.split_last()? else { return None };
+    let ast::Value::SingleQuotedString(text) = &literal.value else { return None };
+    Date32Type::parse(text.get(..10)?)?;
+    let if_present = |value: &&ast::Expr| ast::CaseWhen {
+        condition: ast::Expr::IsNotNull(Box::new((*value).clone())),
+        result: (*value).clone(),
+    };
+    Some(ast::Expr::Case {
+        case_token: AttachedToken::empty(),
+        end_token: AttachedToken::empty(),
+        operand: None,
+        conditions: others.iter().map(if_present).collect(),
+        else_result: Some(Box::new((*last).clone())),
+    })
 }

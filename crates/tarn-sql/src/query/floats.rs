@@ -15,7 +15,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuil
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::DataType::{Dec, Decimal, Numeric};
 
-use super::operands::{alternatives, operands_of_one_type};
+use super::operands::{unify_group, unify_operands};
 
 /// The planner casts the cells of `VALUES` itself. Doubling the user's own casts tells the two apart.
 pub(super) fn mark_casts(values: &mut ast::Values) {
@@ -52,16 +52,15 @@ fn in_expressions(mut node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let mut changed = false;
     if let LogicalPlan::Join(join) = &mut node {
         for (left, right) in &mut join.on {
-            changed |= unify(vec![left, right], &schema);
+            changed |= unify_group(vec![left, right], &schema, unify);
         }
     }
     let names = NamePreserver::new(&node);
     let mut node = node.map_expressions(|expr| {
         let name = names.save(&expr);
         let expr = expr.transform_up(|mut expr| {
-            let changed = unify(operands_of_one_type(&mut expr), &schema)
-                | unify(alternatives(&mut expr), &schema)
-                | unify_with_subquery(&mut expr, &schema)?;
+            let changed =
+                unify_operands(&mut expr, &schema, unify) | unify_with_subquery(&mut expr, &schema)?;
             Ok(Transformed::new_transformed(expr, changed))
         })?;
         Ok(expr.update_data(|expr| name.restore(expr)))
@@ -70,13 +69,10 @@ fn in_expressions(mut node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     Ok(node)
 }
 
-/// Returns whether any operand was cast.
-fn unify(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
-    let types: Vec<_> =
-        operands.iter().map(|operand| operand.get_type(schema).unwrap_or(DataType::Null)).collect();
-    let Some(float) = widest_float(&types) else { return false };
+fn unify(operands: Vec<&mut Expr>, types: &[DataType]) -> bool {
+    let Some(float) = widest_float(types) else { return false };
     let mut changed = false;
-    for (operand, _) in operands.into_iter().zip(&types).filter(|(_, of)| of.is_decimal()) {
+    for (operand, _) in operands.into_iter().zip(types).filter(|(_, of)| of.is_decimal()) {
         *operand = as_float(std::mem::take(operand), &float);
         changed = true;
     }

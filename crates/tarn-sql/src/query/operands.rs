@@ -1,9 +1,26 @@
 //! Which operands of an expression coercion will bring to a common type.
 
-use datafusion::logical_expr::{Expr, Operator};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator};
+
+/// Casts some of a group of operands, given their types, and returns whether it cast any.
+pub(super) type Unify = fn(Vec<&mut Expr>, &[DataType]) -> bool;
+
+/// Applies `unify` to each such group of `expr`.
+pub(super) fn unify_operands(expr: &mut Expr, schema: &DFSchema, unify: Unify) -> bool {
+    unify_group(operands_of_one_type(expr), schema, unify) | unify_group(alternatives(expr), schema, unify)
+}
+
+/// An operand whose type is not yet known counts as a null.
+pub(super) fn unify_group(operands: Vec<&mut Expr>, schema: &DFSchema, unify: Unify) -> bool {
+    let types: Vec<_> =
+        operands.iter().map(|operand| operand.get_type(schema).unwrap_or(DataType::Null)).collect();
+    unify(operands, &types)
+}
 
 /// Those of a comparison, or the results of a `CASE`.
-pub(super) fn operands_of_one_type(expr: &mut Expr) -> Vec<&mut Expr> {
+fn operands_of_one_type(expr: &mut Expr) -> Vec<&mut Expr> {
     use Operator::*;
     match expr {
         Expr::BinaryExpr(binary)
@@ -27,7 +44,7 @@ pub(super) fn operands_of_one_type(expr: &mut Expr) -> Vec<&mut Expr> {
 }
 
 /// The arguments of a function that picks or collects among them, or what a `CASE x WHEN` compares.
-pub(super) fn alternatives(expr: &mut Expr) -> Vec<&mut Expr> {
+fn alternatives(expr: &mut Expr) -> Vec<&mut Expr> {
     match expr {
         Expr::ScalarFunction(call) => {
             let first = match call.name() {

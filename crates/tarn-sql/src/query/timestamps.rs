@@ -14,7 +14,7 @@ use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
 use datafusion::sql::sqlparser::ast::{self, helpers::attached_token::AttachedToken};
 
-use super::operands::{alternatives, operands_of_one_type};
+use super::operands::unify_operands;
 
 #[derive(Debug)]
 pub(super) struct Timestamps;
@@ -35,21 +35,19 @@ impl FunctionRewrite for Timestamps {
             *outer.expr = cast(std::mem::take(&mut *outer.expr), DataType::Timestamp(TimeUnit::Second, None));
             return Ok(Transformed::yes(expr));
         }
-        let changed = unify(operands_of_one_type(&mut expr), schema) | unify(alternatives(&mut expr), schema);
+        let changed = unify_operands(&mut expr, schema, unify);
         Ok(Transformed::new_transformed(expr, changed))
     }
 }
 
-/// Returns whether any operand was cast.
-fn unify(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
-    let types: Vec<_> = operands.iter().map(|operand| operand.get_type(schema).ok()).collect();
-    let zone = types.iter().flatten().find_map(|of| match of {
+fn unify(operands: Vec<&mut Expr>, types: &[DataType]) -> bool {
+    let zone = types.iter().find_map(|of| match of {
         DataType::Timestamp(unit, zone) if *unit != TimeUnit::Nanosecond => Some(zone.clone()),
         _ => None,
     });
     let Some(zone) = zone else { return false };
     // A cast keeps a column from pruning files, so milliseconds stay if they hold the other operands.
-    let needs_micros = operands.iter().zip(&types).any(|(operand, of)| has_micros(operand, of.as_ref()));
+    let needs_micros = operands.iter().zip(types).any(|(operand, of)| has_micros(operand, Some(of)));
     let mut changed = false;
     for (operand, of) in operands.into_iter().zip(types) {
         let is_now = matches!(operand, Expr::ScalarFunction(call) if call.name() == "now");
@@ -57,10 +55,10 @@ fn unify(operands: Vec<&mut Expr>, schema: &DFSchema) -> bool {
             |zone| cast(std::mem::take(operand), DataType::Timestamp(TimeUnit::Microsecond, zone));
         *operand = match of {
             _ if is_now => in_micros(zone.clone()),
-            Some(DataType::Utf8 | DataType::Utf8View | DataType::Date32) => in_micros(zone.clone()),
+            DataType::Utf8 | DataType::Utf8View | DataType::Date32 => in_micros(zone.clone()),
             // Without the addition, the optimizer would move the cast to a literal, and cut that.
-            Some(DataType::Timestamp(TimeUnit::Millisecond, own)) if needs_micros => {
-                in_micros(own) + lit(ScalarValue::DurationMicrosecond(Some(0)))
+            DataType::Timestamp(TimeUnit::Millisecond, own) if needs_micros => {
+                in_micros(own.clone()) + lit(ScalarValue::DurationMicrosecond(Some(0)))
             }
             _ => continue,
         };

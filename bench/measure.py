@@ -1,6 +1,7 @@
 """Wall time, CPU time, peak memory and latency figures (Linux)."""
 
 import os
+import resource
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -34,6 +35,22 @@ def timed(work: Callable[[], T]) -> tuple[T, Figures]:
         "cpu_s": round(time.process_time() - cpu, 3),
         "start_mb": start_mb,
         "peak_mb": _status_mb("VmHWM"),
+        "load": _load(),
+    }
+
+
+def _children_cpu() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def timed_child(work: Callable[[], object]) -> Figures:
+    """`cpu_s` is the user and system time of the processes that `work` starts and waits for."""
+    wall, cpu = time.perf_counter(), _children_cpu()
+    work()
+    return {
+        "wall_s": round(time.perf_counter() - wall, 3),
+        "cpu_s": round(_children_cpu() - cpu, 3),
         "load": _load(),
     }
 

@@ -30,14 +30,14 @@ pub(crate) fn holds_table(folder: &Path) -> bool {
     }
 }
 
-/// The sorted names of the visible folders inside `folder` that `keep` accepts.
+/// The sorted names of the visible entries of `folder` that `keep` accepts.
 pub(crate) async fn list(folder: PathBuf, keep: fn(&Path) -> bool) -> Result<Vec<String>> {
     blocking("list", folder, move |folder| {
         let entries = match folder.read_dir() {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries?.collect::<io::Result<Vec<_>>>()?,
         };
-        let wanted = entries.into_iter().filter(|entry| entry.path().is_dir() && keep(&entry.path()));
+        let wanted = entries.into_iter().filter(|entry| keep(&entry.path()));
         let mut names: Vec<String> = wanted
             .filter_map(|entry| entry.file_name().into_string().ok())
             .filter(|name| !name.starts_with('.'))
@@ -81,4 +81,28 @@ pub(crate) async fn rename(folder: PathBuf, target: PathBuf) -> Result<()> {
         sync_parent(&target).and(sync_parent(folder))
     })
     .await
+}
+
+pub(crate) async fn read(file: PathBuf) -> Result<Vec<u8>> {
+    blocking("read", file, |file| fs::read(file)).await
+}
+
+/// Whole or not at all. False if it exists and is not to be replaced.
+pub(crate) async fn write(file: PathBuf, bytes: Vec<u8>, replace: bool, unique: String) -> Result<bool> {
+    blocking("write", file, move |file| {
+        let hidden = file.with_file_name(format!(".{unique}.tmp"));
+        fs::write(&hidden, bytes)?;
+        File::open(&hidden)?.sync_all()?;
+        let placed = if replace { fs::rename(&hidden, file) } else { fs::hard_link(&hidden, file) };
+        let _ = fs::remove_file(hidden);
+        match placed {
+            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+            placed => placed.and_then(|()| sync_parent(file)).map(|()| true),
+        }
+    })
+    .await
+}
+
+pub(crate) async fn remove_file(file: PathBuf) -> Result<()> {
+    blocking("remove", file, |file| fs::remove_file(file).and_then(|()| sync_parent(file))).await
 }

@@ -4,6 +4,7 @@
 
 mod folders;
 mod name;
+mod views;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use tarn_table::{
 };
 
 pub use name::TableName;
+pub use views::View;
 
 /// The database that always exists.
 pub const DEFAULT_DATABASE: &str = "default";
@@ -45,6 +47,11 @@ impl Catalog {
         &self.runtime
     }
 
+    /// The warehouse's folder.
+    pub fn location(&self) -> String {
+        self.root.display().to_string()
+    }
+
     fn database_folder(&self, database: &str) -> PathBuf {
         self.root.join(format!("{database}.db"))
     }
@@ -55,7 +62,7 @@ impl Catalog {
 
     /// Sorted.
     pub async fn databases(&self) -> Result<Vec<String>> {
-        let folders = folders::list(self.root.clone(), |_| true).await?;
+        let folders = folders::list(self.root.clone(), |path| path.is_dir()).await?;
         let mut names: Vec<String> = folders
             .iter()
             .filter_map(|folder| folder.strip_suffix(".db"))
@@ -97,8 +104,9 @@ impl Catalog {
             return Err(Error::invalid("the database default cannot be dropped"));
         }
         let tables = self.tables(&name).await?;
-        if !tables.is_empty() && !cascade {
-            return Err(Error::invalid(format!("database {name} still has tables: {}", tables.join(", ")))
+        let contents = [tables.clone(), self.views(&name).await?].concat();
+        if !contents.is_empty() && !cascade {
+            return Err(Error::invalid(format!("database {name} still has tables: {}", contents.join(", ")))
                 .with_help("drop them first, or add CASCADE"));
         }
         for table in tables {
@@ -110,6 +118,20 @@ impl Catalog {
     /// Sorted.
     pub async fn tables(&self, database: &str) -> Result<Vec<String>> {
         folders::list(self.database_folder(&self.find_database(database).await?), folders::holds_table).await
+    }
+
+    /// The tables of the wanted databases, sorted.
+    pub async fn all_tables(&self, wanted: &(dyn Fn(&str) -> bool + Sync)) -> Result<Vec<TableName>> {
+        let mut names = Vec::new();
+        for database in self.databases().await?.into_iter().filter(|database| wanted(database)) {
+            names.extend(
+                self.tables(&database)
+                    .await?
+                    .iter()
+                    .filter_map(|table| TableName::new(&database, table).ok()),
+            );
+        }
+        Ok(names)
     }
 
     /// The table's own spelling of `name`.
@@ -124,6 +146,10 @@ impl Catalog {
         let tables = self.tables(&database).await?;
         match find(&tables, name.table()) {
             Some(table) => TableName::new(&database, &table),
+            None if self.find_view(name).await?.is_some() => {
+                Err(Error::invalid(format!("{name} is a view, not a table"))
+                    .with_help("a view can be queried, replaced, or dropped with DROP VIEW"))
+            }
             None => Err(Error::new(ErrorKind::NotFound, format!("table {name} does not exist"))
                 .with_help(format!("list the tables with SHOW TABLES IN {database}"))
                 .with_suggestion(name.table(), tables.iter().map(String::as_str))),
@@ -154,6 +180,7 @@ impl Catalog {
                 format!("table {database}.{existing} already exists"),
             ));
         }
+        self.check_no_view(name).await?;
         let name = TableName::new(&database, name.table())?;
         Table::create(
             &name.to_string(),
@@ -178,6 +205,7 @@ impl Catalog {
         if self.find_table(&new_name).await.is_ok_and(|existing| existing != name) {
             return Err(Error::new(ErrorKind::AlreadyExists, format!("table {new_name} already exists")));
         }
+        self.check_no_view(&new_name).await?;
         folders::create(self.database_folder(new_name.database())).await?;
         let _lock = storage.lock().await?;
         folders::rename(self.table_folder(&name), self.table_folder(&new_name)).await

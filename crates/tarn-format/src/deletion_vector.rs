@@ -18,7 +18,7 @@ pub struct DeletionRange {
     pub bytes: std::ops::Range<u64>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Default)]
 pub struct DeletionVector(RoaringTreemap);
 
 impl DeletionVector {
@@ -39,6 +39,38 @@ impl DeletionVector {
             _ => return Err(FormatError::new("a deletion vector is of an unknown kind")),
         };
         rows.map(Self).map_err(FormatError::new)
+    }
+
+    /// As [`DeletionVector::decode`] reads it.
+    pub(crate) fn encode(&self, wide: bool) -> Result<Vec<u8>> {
+        let mut vector = Vec::from(if wide { MAGIC_64 } else { MAGIC_32 });
+        if wide {
+            self.0.serialize_into(&mut vector)
+        } else {
+            let rows = self.rows().map(u32::try_from).collect::<std::result::Result<RoaringBitmap, _>>();
+            rows.map_err(FormatError::new)?.serialize_into(&mut vector)
+        }
+        .map_err(FormatError::new)?;
+        Ok([&(vector.len() as u32).to_be_bytes(), &vector[..], &crc32fast::hash(&vector).to_be_bytes()]
+            .concat())
+    }
+
+    pub fn insert(&mut self, row: u64) {
+        self.0.insert(row);
+    }
+
+    /// Ascending.
+    pub fn rows(&self) -> impl Iterator<Item = u64> {
+        self.0.iter()
+    }
+
+    pub fn count(&self) -> u64 {
+        self.0.len()
+    }
+
+    /// How many rows up to and including `row` are deleted.
+    pub fn count_through(&self, row: u64) -> u64 {
+        self.0.rank(row)
     }
 
     /// `row` counts from zero in the data file.

@@ -18,7 +18,7 @@ use std::fmt;
 pub use binary_row::{BinaryRow, RowWriter, bucket_of};
 pub use datum::Datum;
 pub use deletion_vector::{DeletionRange, DeletionVector};
-pub use manifest::{DataFile, EntryKind, FileSource, ManifestEntry, ManifestFile, Stats};
+pub use manifest::{DataFile, EntryKind, FileSource, IndexFile, ManifestEntry, ManifestFile, Stats};
 pub use partition::PartitionNaming;
 pub use schema::{SchemaId, TableSchema};
 pub use snapshot::{CommitKind, Snapshot, SnapshotId};

@@ -179,6 +179,8 @@ impl Load {
                 .collect(),
             primary_key: table.schema().primary_keys.clone(),
             ignore_unknown_columns: self.ignore_unknown_columns,
+            needs_before_images: table.accumulates(),
+            logs_before_images: table.logs_before_images(),
             fields,
         };
         let (sender, mut batches) = tokio::sync::mpsc::channel(4);

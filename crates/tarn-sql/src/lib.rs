@@ -6,12 +6,15 @@
 
 mod command;
 mod error;
+mod functions;
 mod output;
 mod parse;
 mod provider;
 mod query;
 mod session;
+mod zone;
 
+pub use functions::SqlFunction;
 pub use output::{OutputFormat, RowWriter, cell_text};
 pub use parse::Statement;
 pub use session::{Outcome, Rows, Session};

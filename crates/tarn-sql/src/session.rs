@@ -6,14 +6,16 @@ use std::task::{Context, Poll};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::execution::SessionState;
+use datafusion::execution::{FunctionRegistry, SessionState};
 use futures::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
-use tarn_catalog::{Catalog, DEFAULT_DATABASE, TableName};
-use tarn_table::{Error, Result};
+use tarn_catalog::{Catalog, DEFAULT_DATABASE, TableName, View};
+use tarn_table::{Error, Result, Table};
 
+use crate::error::OrError;
 use crate::parse::{Name, Statement};
 use crate::provider::Relation;
-use crate::query;
+use crate::zone::Zone;
+use crate::{SqlFunction, query};
 
 pub struct Session {
     pub(crate) catalog: Catalog,
@@ -21,6 +23,10 @@ pub struct Session {
     pub(crate) state: SessionState,
     /// By lower-case name.
     pub(crate) memory_tables: HashMap<String, Relation>,
+    pub(crate) temporary_views: HashMap<String, View>,
+    /// The views whose queries are being planned, outermost first.
+    pub(crate) open_views: Vec<String>,
+    pub(crate) zone: Zone,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -70,6 +76,9 @@ impl Session {
             database: DEFAULT_DATABASE.into(),
             state,
             memory_tables: HashMap::new(),
+            temporary_views: HashMap::new(),
+            open_views: Vec::new(),
+            zone: Zone::utc(),
             warnings: Vec::new(),
         })
     }
@@ -86,6 +95,18 @@ impl Session {
     /// Makes rows in memory a table of this session alone. It hides a stored table of the same name.
     pub fn register(&mut self, name: &str, schema: SchemaRef, batches: Vec<RecordBatch>) -> Result<()> {
         self.memory_tables.insert(name.to_lowercase(), Relation::in_memory(&schema, batches)?);
+        Ok(())
+    }
+
+    /// Makes a function callable in this session. It hides a built-in one of the same name.
+    pub fn register_function(&mut self, function: &SqlFunction) -> Result<()> {
+        self.state.register_udf(function.0.clone()).map(drop).or_error()
+    }
+
+    /// As `SET TIME ZONE` does. The default is UTC, whatever the machine's zone.
+    pub fn set_time_zone(&mut self, zone: &str) -> Result<()> {
+        self.zone = Zone::named(zone)?;
+        self.state = query::in_zone(self.state.clone(), &self.zone);
         Ok(())
     }
 
@@ -119,6 +140,17 @@ impl Session {
             .chain(self.state.window_functions().keys())
             .cloned()
             .collect()
+    }
+
+    /// A table, or with a name such as `t$branch_fix`, a branch of one.
+    pub(crate) async fn table(&self, name: &Name) -> Result<Table> {
+        let mut name = name.clone();
+        let branch = name.last_mut().and_then(|last| last.find("$branch_").map(|at| last.split_off(at)));
+        let table = self.catalog.table(&self.table_name(&name)?).await?;
+        match branch {
+            Some(branch) => table.branch(&branch["$branch_".len()..]).await,
+            None => Ok(table),
+        }
     }
 
     pub(crate) fn table_name(&self, name: &Name) -> Result<TableName> {

@@ -34,7 +34,7 @@ impl Table {
         definition: TableDefinition,
     ) -> Result<Self> {
         let layout = definition
-            .into_layout(runtime.now_millis())
+            .into_layout(runtime.now_millis(), &runtime.extensions)
             .map_err(|error| error.within(format!("cannot create {name}")))?;
         if !storage.create(&schema_path(&storage, layout.schema.id)?, layout.schema.encode().into()).await? {
             return Err(Error::new(ErrorKind::AlreadyExists, format!("table {name} already exists")));
@@ -43,7 +43,7 @@ impl Table {
     }
 
     pub async fn open(name: &str, storage: Storage, runtime: Arc<Runtime>) -> Result<Self> {
-        let layout = Layout::new(Self::read_schema(name, &storage).await?)
+        let layout = Layout::new(Self::read_schema(name, &storage).await?, &runtime.extensions)
             .map_err(|error| error.within(format!("cannot read {name}")))?;
         Ok(Self::new(name, storage, runtime, layout))
     }
@@ -68,10 +68,14 @@ impl Table {
         }
     }
 
+    pub(crate) fn with_schema(&self, schema: TableSchema) -> Result<Self> {
+        let layout = Layout::new(schema, &self.runtime.extensions)
+            .map_err(|error| error.within(format!("cannot read {}", self.name)))?;
+        Ok(Self { layout: Arc::new(layout), ..self.clone() })
+    }
+
     pub(crate) fn pinned_to(&self, snapshot: Snapshot, schema: TableSchema) -> Result<Self> {
-        let layout =
-            Layout::new(schema).map_err(|error| error.within(format!("cannot read {}", self.name)))?;
-        Ok(Self { layout: Arc::new(layout), pinned: Some(Arc::new(snapshot)), ..self.clone() })
+        Ok(Self { pinned: Some(Arc::new(snapshot)), ..self.with_schema(schema)? })
     }
 
     /// Applies all the changes or none, and returns the table with its new schema.
@@ -90,8 +94,13 @@ impl Table {
                     .map(|column| newest.schema().fields[column].id),
             );
         }
-        let layout =
-            alter(&newest.layout, changes, (!live.is_empty()).then_some(&filled), self.runtime.now_millis());
+        let layout = alter(
+            &newest.layout,
+            changes,
+            (!live.is_empty()).then_some(&filled),
+            self.runtime.now_millis(),
+            &self.runtime.extensions,
+        );
         let layout = layout.map_err(|error| error.within(format!("cannot alter {}", self.name)))?;
         if !self
             .storage
@@ -136,6 +145,16 @@ impl Table {
         self.layout.time_columns().collect()
     }
 
+    /// Whether a row adds to what its key holds, so that an update must first retract its old values.
+    pub fn accumulates(&self) -> bool {
+        self.layout.aggregators.iter().flatten().any(|aggregator| aggregator.accumulates())
+    }
+
+    /// Whether an update's old row, written as `-U` just before the new one, goes to the changelog alone.
+    pub fn logs_before_images(&self) -> bool {
+        self.layout.logs_before_images()
+    }
+
     /// The schema that some file was written with.
     pub(crate) async fn schema_of(&self, id: SchemaId) -> Result<Arc<TableSchema>> {
         let known = || self.other_schemas.lock().expect("nothing panics under this lock");
@@ -170,6 +189,14 @@ impl Table {
         }
     }
 
+    /// Takes the table's lock into `lock`, unless it is there already.
+    pub(crate) async fn hold_lock(&self, lock: &mut Option<crate::CommitLock>) -> Result<()> {
+        if lock.is_none() {
+            *lock = Some(self.storage.lock().await?);
+        }
+        Ok(())
+    }
+
     pub(crate) fn check_partition_filter(&self, filter: &crate::Predicate) -> Result<()> {
         let Some(column) =
             filter.columns().into_iter().find(|column| !self.layout.partition.contains(column))
@@ -181,9 +208,9 @@ impl Table {
     }
 
     pub(crate) fn check_writable(&self) -> Result<()> {
-        if self.pinned.is_some() || self.storage.is_branch() {
+        if self.pinned.is_some() {
             return Err(Error::unsupported(format!(
-                "cannot write {}: branches and past versions are only read",
+                "cannot write {}: past versions are only read",
                 self.name
             )));
         }
@@ -197,7 +224,7 @@ impl fmt::Debug for Table {
     }
 }
 
-fn schema_path(storage: &Storage, id: SchemaId) -> Result<Path> {
+pub(crate) fn schema_path(storage: &Storage, id: SchemaId) -> Result<Path> {
     storage.path(&format!("schema/schema-{id}"))
 }
 

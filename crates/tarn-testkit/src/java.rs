@@ -73,7 +73,7 @@ impl JavaPaimon {
         self.rows(folder, json!({"filter": {"column": column, "equals": equals}}))
     }
 
-    fn rows(&mut self, folder: &Path, request: Value) -> Vec<Value> {
+    pub fn rows(&mut self, folder: &Path, request: Value) -> Vec<Value> {
         serde_json::from_value(self.call("read", folder, request)["rows"].take()).expect("rows are an array")
     }
 }

@@ -60,6 +60,9 @@ pub(crate) struct Sql {
     /// A script to run after any -c
     #[arg(short, long, value_name = "FILE")]
     pub(crate) file: Option<PathBuf>,
+    /// The zone of times without an offset, such as Asia/Shanghai [default: UTC]
+    #[arg(long, env = "TARN_TIME_ZONE", value_name = "ZONE", allow_hyphen_values = true)]
+    pub(crate) time_zone: Option<String>,
     /// How to print results
     #[arg(long, default_value = "table", value_parser = PossibleValuesParser::new(["table", "csv", "json", "jsonl"]).try_map(|name| name.parse::<OutputFormat>()))]
     pub(crate) format: OutputFormat,

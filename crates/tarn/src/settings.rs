@@ -1,7 +1,7 @@
 //! Settings come from flags, then `TARN_*` variables, then `tarn.toml` in the current folder.
 
 use tarn_catalog::Catalog;
-use tarn_table::{Error, Result, Runtime, parse_size};
+use tarn_table::{Error, Result, RuntimeBuilder, parse_size};
 
 use crate::arguments::SettingFlags;
 
@@ -34,11 +34,9 @@ impl Settings {
         })
     }
 
-    pub(crate) fn open_catalog(&self) -> Result<Catalog> {
-        let runtime = self
-            .memory_limit
-            .into_iter()
-            .fold(Runtime::builder(), |builder, bytes| builder.memory_limit(bytes));
+    pub(crate) fn open_catalog(&self, runtime: RuntimeBuilder) -> Result<Catalog> {
+        let runtime =
+            self.memory_limit.into_iter().fold(runtime, |builder, bytes| builder.memory_limit(bytes));
         Catalog::open(&self.warehouse, runtime.build()?)
     }
 }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 pub use entry::{DataFile, EntryKind, FileSource, ManifestEntry};
+pub use index::IndexFile;
 pub use list::ManifestFile;
 
 use crate::{BinaryRow, Result};

@@ -8,13 +8,13 @@ use std::ops::Range;
 use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::Int64Type;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use futures::TryStreamExt;
 use tarn_table::{Error, ErrorKind, Result, Table, TableEditor};
 
 use super::count_rows;
-use crate::parse::{Action, Edit, Query, Tokens, Values, When, tokenize};
+use crate::parse::{Action, Edit, Query, Sql, Tokens, Values, When};
 use crate::query::{Order, Planned};
+use crate::zone::Zone;
 use crate::{Outcome, Session};
 
 /// After this many conflicts, other writers are made to wait.
@@ -24,8 +24,14 @@ const MAX_ATTEMPTS: usize = 10;
 pub(super) async fn edit(session: &mut Session, statement: Edit) -> Result<Outcome> {
     let mut attempt = 1;
     loop {
-        let table = session.catalog.table(&session.table_name(&statement.table)?).await?;
-        match apply(session, &table, &statement, attempt > OPTIMISTIC_ATTEMPTS).await {
+        let table = session.table(&statement.table).await?;
+        let (query, assigned) = affected_rows(&table, &statement)
+            .map_err(|error| error.within(format!("cannot change {}", table.name())))?;
+        let query = session
+            .plan(query, Order::AsStored)
+            .await
+            .map_err(|error| error.within(format!("cannot change {}", table.name())))?;
+        match apply(session, &table, &statement, query, &assigned, attempt > OPTIMISTIC_ATTEMPTS).await {
             // Expiry may have taken a file that another commit replaced.
             Err(error)
                 if matches!(error.kind(), ErrorKind::Conflict | ErrorKind::NotFound)
@@ -48,11 +54,16 @@ pub(super) async fn edit(session: &mut Session, statement: Edit) -> Result<Outco
 }
 
 /// Returns the numbers of rows inserted, updated and deleted.
-async fn apply(session: &mut Session, table: &Table, statement: &Edit, exclusive: bool) -> Result<[u64; 3]> {
-    let (query, assigned) = affected_rows(table, statement)?;
-    let query = session.plan(query, Order::AsStored).await?;
+async fn apply(
+    session: &mut Session,
+    table: &Table,
+    statement: &Edit,
+    query: Planned,
+    assigned: &[Assigned],
+    exclusive: bool,
+) -> Result<[u64; 3]> {
     let mut editor = table.editor(exclusive).await?;
-    match feed(&mut editor, table, statement, &assigned, query).await {
+    match feed(&mut editor, &session.zone, table, statement, assigned, query).await {
         Ok(counts) => {
             session.warnings.extend(editor.commit().await?.warnings());
             Ok(counts)
@@ -72,6 +83,7 @@ struct Assigned {
 
 async fn feed(
     editor: &mut TableEditor,
+    zone: &Zone,
     table: &Table,
     statement: &Edit,
     assigned: &[Assigned],
@@ -79,7 +91,10 @@ async fn feed(
 ) -> Result<[u64; 3]> {
     let fields = &table.schema().fields;
     let named = |columns: &mut dyn Iterator<Item = (usize, ArrayRef)>| {
-        RecordBatch::try_from_iter(columns.map(|(column, array)| (&fields[column].name, array)))
+        zone.assign(
+            table,
+            RecordBatch::try_from_iter(columns.map(|(column, array)| (&fields[column].name, array)))?,
+        )
     };
     let (mut batches, mut counts) = (query.run().await?, [0; 3]);
     while let Some(batch) = batches.try_next().await? {
@@ -111,34 +126,6 @@ async fn feed(
         }
     }
     Ok(counts)
-}
-
-/// Builds a query from our own text, quoted names and the user's tokens.
-#[derive(Default, Clone)]
-struct Sql(Tokens);
-
-impl Sql {
-    fn text(mut self, text: &str) -> Self {
-        self.0.extend(tokenize(&format!(" {text} ")).expect("our own SQL is valid"));
-        self
-    }
-
-    fn name(mut self, parts: &[&str]) -> Self {
-        for (index, part) in parts.iter().enumerate() {
-            self.0.extend((index > 0).then(|| TokenWithSpan::wrap(Token::Period)));
-            self.0.push(TokenWithSpan::wrap(Token::make_word(part, Some('`'))));
-        }
-        self
-    }
-
-    fn tokens(mut self, tokens: &Tokens) -> Self {
-        self.0.extend_from_slice(tokens);
-        self
-    }
-
-    fn bracketed(self, tokens: &Tokens) -> Self {
-        self.text("(").tokens(tokens).text(")")
-    }
 }
 
 fn affected_rows(table: &Table, statement: &Edit) -> Result<(Query, Vec<Assigned>)> {

@@ -46,7 +46,7 @@ pub(super) async fn insert(session: &mut Session, statement: Insert) -> Result<O
 }
 
 async fn plan_insert(session: &Session, statement: &Insert) -> Result<(Destination, Planned)> {
-    let table = session.catalog.table(&session.table_name(&statement.table)?).await?;
+    let table = session.table(&statement.table).await?;
     let spelt = |name: &String| Ok(table.schema().fields[table.column(name)?].name.clone());
     let constants: Vec<_> = statement
         .constants
@@ -88,7 +88,7 @@ pub(super) async fn truncate(
     name: &Name,
     partition: &PartitionValues,
 ) -> Result<Outcome> {
-    let table = session.catalog.table(&session.table_name(name)?).await?;
+    let table = session.table(name).await?;
     let committed = table.overwriter(scope(&table, partition)?, false).await?.commit().await?;
     session.warnings.extend(committed.warnings());
     Ok(done(match committed.snapshot {
@@ -161,7 +161,7 @@ impl Destination {
             Some(scope) => self.table.overwriter(scope.clone(), self.is_read_by(&query)).await?,
             None => self.table.writer()?,
         };
-        let rows = match self.fill(&mut writer, query).await {
+        let rows = match self.fill(session, &mut writer, query).await {
             Ok(rows) => rows,
             Err(error) => {
                 writer.abort().await;
@@ -172,7 +172,7 @@ impl Destination {
         Ok(rows)
     }
 
-    async fn fill(&self, writer: &mut TableWriter, query: Planned) -> Result<u64> {
+    async fn fill(&self, session: &Session, writer: &mut TableWriter, query: Planned) -> Result<u64> {
         let mut batches = query.run().await?;
         let mut rows = 0;
         while let Some(batch) = batches.try_next().await? {
@@ -183,14 +183,18 @@ impl Destination {
             let named = RecordBatch::try_from_iter(
                 self.columns.iter().zip(batch.columns().iter().cloned()).chain(constants),
             )?;
-            writer.write(named).await.map_err(|error| match (error.kind(), error.row()) {
-                (_, Some(row)) => error.within(format!(
-                    "cannot write row {} to {}",
-                    rows + row as u64 + 1,
-                    self.table.name()
-                )),
-                (ErrorKind::Invalid, None) => error.within(format!("cannot write to {}", self.table.name())),
-                _ => error,
+            writer.write(session.zone.assign(&self.table, named)?).await.map_err(|error| {
+                match (error.kind(), error.row()) {
+                    (_, Some(row)) => error.within(format!(
+                        "cannot write row {} to {}",
+                        rows + row as u64 + 1,
+                        self.table.name()
+                    )),
+                    (ErrorKind::Invalid, None) => {
+                        error.within(format!("cannot write to {}", self.table.name()))
+                    }
+                    _ => error,
+                }
             })?;
             rows += batch.num_rows() as u64;
         }

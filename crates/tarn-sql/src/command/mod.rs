@@ -5,6 +5,7 @@ mod copy;
 mod edit;
 mod insert;
 mod show;
+mod view;
 
 use std::sync::Arc;
 
@@ -12,10 +13,10 @@ use datafusion::arrow::array::{ArrayRef, StringArray};
 use tarn_catalog::DEFAULT_DATABASE;
 use tarn_table::{ErrorKind, Result, same_name};
 
-pub(crate) use call::parse_time;
+pub(crate) use call::dotted;
 pub(crate) use show::options as show_options;
 
-use crate::parse::Command;
+use crate::parse::{Command, Query, Sql};
 use crate::query::Order;
 use crate::{Outcome, Rows, Session};
 
@@ -29,6 +30,22 @@ impl Command {
                 session.database = catalog.find_database(&name).await?;
                 done(format!("Using database {}", session.database))
             }
+            Self::SetTimeZone(zone) => {
+                session.set_time_zone(&zone)?;
+                done(format!("Using time zone {}", session.zone.name))
+            }
+            Self::CreateView { name, view, replace, if_absent, temporary } => unless(
+                if_absent,
+                ErrorKind::AlreadyExists,
+                view::create(session, &name, view, replace, temporary).await,
+            )?,
+            Self::DropView { name, if_present } => {
+                unless(if_present, ErrorKind::NotFound, view::remove(session, &name).await)?
+            }
+            Self::ShowViews { database, like } => {
+                shown(show::names("view_name", &view::names(session, database).await?, like)?)
+            }
+            Self::ShowCreateView(name) => shown(view::create_statement(session, &name).await?),
             Self::CreateDatabase { name, if_absent } => unless(
                 if_absent,
                 ErrorKind::AlreadyExists,
@@ -65,7 +82,7 @@ impl Command {
                 )?
             }
             Self::AlterTable { name, changes } => {
-                let table = catalog.table(&session.table_name(&name)?).await?.alter(changes).await?;
+                let table = session.table(&name).await?.alter(changes).await?;
                 done(format!("Altered table {}", table.name()))
             }
             Self::RenameTable { name, mut new_name } => {
@@ -94,6 +111,12 @@ impl Command {
                 shown(show::options(&catalog.table_schema(&session.table_name(&name)?).await?)?)
             }
             Self::DescribeDatabase(name) => shown(show::database(&catalog, &name).await?),
+            Self::DescribeTable(name) if session.view(&name).await?.is_some() => {
+                let query = Sql::default()
+                    .text("SELECT * FROM")
+                    .name(&Vec::from_iter(name.iter().map(String::as_str)));
+                shown(show::result(&session.plan(Query(query.0), Order::Any).await?.schema)?)
+            }
             Self::DescribeTable(name) => {
                 shown(show::table(&catalog.table_schema(&session.table_name(&name)?).await?)?)
             }

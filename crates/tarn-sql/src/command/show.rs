@@ -70,8 +70,6 @@ pub(super) fn result(schema: &Schema) -> Result<RecordBatch> {
 }
 
 pub(super) fn create_statement(name: &TableName, schema: &TableSchema) -> Result<RecordBatch> {
-    let identifier = |name: &str| format!("`{}`", name.replace('`', "``"));
-    let string = |text: &str| format!("'{}'", text.replace('\'', "''"));
     let list = |names: &[String]| names.iter().map(|name| identifier(name)).collect::<Vec<_>>().join(", ");
     let comment = |comment: &Option<String>| {
         comment.as_ref().map_or(String::new(), |comment| format!(" COMMENT {}", string(comment)))
@@ -118,4 +116,12 @@ pub(super) fn create_statement(name: &TableName, schema: &TableSchema) -> Result
         sql += &format!(" WITH (\n{}\n)", options.join(",\n"));
     }
     Ok(RecordBatch::try_from_iter([("create_table", text(&[sql], Some))])?)
+}
+
+pub(super) fn identifier(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+pub(super) fn string(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
 }

@@ -17,6 +17,12 @@ pub fn cell_text(array: &dyn Array, row: usize) -> Result<Option<String>> {
     Cells::new(array)?.text(row)
 }
 
+/// Each value as JSON; `None` for NULL.
+pub(crate) fn json_texts(array: &dyn Array) -> Result<Vec<Option<String>>> {
+    let cells = Cells::new(array)?;
+    (0..array.len()).map(|row| (!cells.is_null(row)).then(|| cells.json(row)).transpose()).collect()
+}
+
 pub(super) struct Cells<'a> {
     nulls: Option<NullBuffer>,
     shape: Shape<'a>,

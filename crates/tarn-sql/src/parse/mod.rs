@@ -1,16 +1,19 @@
 //! From text to commands. A query stays tokens, for DataFusion to parse.
 
 mod alter;
+mod builder;
 mod create;
 mod cursor;
 mod edit;
 mod statements;
 mod types;
+mod view;
 
 use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 use tarn_table::{Error, Result, SchemaChange, TableDefinition};
 
+pub(crate) use builder::Sql;
 pub(crate) use edit::{Action, Edit, Tokens, Values, When};
 pub(crate) use types::scalar_type;
 
@@ -35,6 +38,23 @@ pub(crate) struct Query(pub(crate) Vec<TokenWithSpan>);
 pub(crate) enum Command {
     Query(Query),
     Use(String),
+    SetTimeZone(String),
+    CreateView {
+        name: Name,
+        view: tarn_catalog::View,
+        replace: bool,
+        if_absent: bool,
+        temporary: bool,
+    },
+    DropView {
+        name: Name,
+        if_present: bool,
+    },
+    ShowViews {
+        database: Option<String>,
+        like: Option<String>,
+    },
+    ShowCreateView(Name),
     CreateDatabase {
         name: String,
         if_absent: bool,
@@ -105,6 +125,27 @@ pub(crate) fn tokenize(script: &str) -> Result<Vec<TokenWithSpan>> {
     Tokenizer::new(&GenericDialect, script)
         .tokenize_with_location()
         .map_err(|cause| Error::invalid(format!("syntax error: {cause}")))
+}
+
+/// The options of Flink's `/*+ OPTIONS('key' = 'value') */`, if this is such a hint.
+pub(crate) fn hint_options(token: &Token) -> Result<Option<Vec<(String, String)>>> {
+    let Token::Whitespace(Whitespace::MultiLineComment(text)) = token else { return Ok(None) };
+    let Some(hint) = text.strip_prefix('+').filter(|hint| hint.to_uppercase().contains("OPTIONS")) else {
+        return Ok(None);
+    };
+    let mut cursor = cursor::Cursor::new(tokenize(hint.trim())?);
+    let options = cursor
+        .expect_words("OPTIONS")
+        .and_then(|()| cursor.list(create::option))
+        .and_then(|options| cursor.end().map(|()| options));
+    let mut options = options.map_err(|error| error.within("in a hint"))?;
+    options.retain(|(key, _)| !lays_out_job(key));
+    Ok(Some(options))
+}
+
+/// Whether an option only tells Flink or Spark how to spread the work.
+pub(crate) fn lays_out_job(key: &str) -> bool {
+    key.ends_with("parallelism") || key.starts_with("source.split.")
 }
 
 fn is_blank(token: &TokenWithSpan) -> bool {

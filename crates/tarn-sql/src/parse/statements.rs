@@ -4,19 +4,29 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_table::{Error, Result};
 
 use super::cursor::Cursor;
-use super::{Command, Insert, PartitionValues, Query, alter, create, edit, tokenize};
+use super::{Command, Insert, PartitionValues, Query, alter, create, edit, hint_options, tokenize, view};
 
-const VERBS: [&str; 17] = [
+const VERBS: [&str; 18] = [
     "SELECT", "WITH", "VALUES", "EXPLAIN", "INSERT", "UPDATE", "DELETE", "MERGE", "CREATE", "ALTER",
-    "TRUNCATE", "DROP", "SHOW", "DESCRIBE", "COPY", "CALL", "USE",
+    "TRUNCATE", "DROP", "SHOW", "DESCRIBE", "COPY", "CALL", "USE", "SET",
 ];
 
 pub(super) fn parse(mut cursor: Cursor) -> Result<Command> {
     let command = command(&mut cursor)?;
+    // A query has been split off, with its own hints.
+    for token in cursor.since(0) {
+        if let Some((key, _)) = hint_options(&token.token)?.and_then(|options| options.into_iter().next()) {
+            return Err(Error::unsupported(format!("the hint '{key}' is not supported here"))
+                .with_help("to write a branch, name it as in `t$branch_fix`"));
+        }
+    }
     cursor.end().map(|()| command)
 }
 
 fn command(cursor: &mut Cursor) -> Result<Command> {
+    if let Some(command) = view::statement(cursor)? {
+        return Ok(command);
+    }
     Ok(match () {
         () if cursor.at_query() || cursor.is_word(0, "EXPLAIN") => Command::Query(cursor.query()),
         () if cursor.take_words("INSERT INTO") => Command::Insert(insert(cursor, false)?),
@@ -52,6 +62,7 @@ fn command(cursor: &mut Cursor) -> Result<Command> {
         () if cursor.take_words("USE DATABASE|SCHEMA") || cursor.take_words("USE") => {
             Command::Use(cursor.identifier()?)
         }
+        () if cursor.take_words("SET") => set(cursor)?,
         () if cursor.take_words("SHOW") => show(cursor)?,
         () if cursor.take_words("DESCRIBE|DESC") => describe(cursor)?,
         () if cursor.take_words("COPY") => copy(cursor)?,
@@ -66,14 +77,14 @@ fn unknown(cursor: &Cursor) -> Error {
     let word = |ahead| cursor.peek(ahead).to_string().to_uppercase();
     let known = format!("statements start with {}", VERBS.join(", "));
     if cursor.is_word(0, "CREATE") && cursor.is_word(1, "OR") {
-        Error::unsupported("CREATE OR REPLACE is not supported")
+        Error::unsupported("CREATE OR REPLACE is not supported for tables")
             .with_help("use DROP TABLE IF EXISTS, then CREATE TABLE")
     } else if cursor.is_word(0, "CREATE|DROP|INSERT|ALTER|MERGE|DELETE") {
         Error::unsupported(format!("{} {} is not supported", word(0), word(1))).with_suggestion(
             &word(1),
-            ["TABLE", "DATABASE", "INTO"].into_iter().filter(|near| *near != word(1)),
+            ["TABLE", "DATABASE", "VIEW", "INTO"].into_iter().filter(|near| *near != word(1)),
         )
-    } else if cursor.is_word(0, "SET|RESET|GRANT|REVOKE|BEGIN|COMMIT|ROLLBACK") {
+    } else if cursor.is_word(0, "RESET|GRANT|REVOKE|BEGIN|COMMIT|ROLLBACK") {
         Error::unsupported(format!("{} is not supported", word(0))).with_help(known)
     } else {
         cursor.expected("a statement").with_help(known).with_suggestion(&word(0), VERBS)
@@ -116,11 +127,41 @@ fn show(cursor: &mut Cursor) -> Result<Command> {
             database: cursor.take_words("IN|FROM").then(|| cursor.identifier()).transpose()?,
             like: like(cursor)?,
         },
+        () if cursor.take_words("VIEWS") => Command::ShowViews {
+            database: cursor.take_words("IN|FROM").then(|| cursor.identifier()).transpose()?,
+            like: like(cursor)?,
+        },
+        () if cursor.take_words("CREATE VIEW") => Command::ShowCreateView(cursor.name()?),
         () if cursor.take_words("CREATE TABLE") => Command::ShowCreateTable(cursor.name()?),
         () if cursor.take_words("COLUMNS IN|FROM") => Command::DescribeTable(cursor.name()?),
         () if cursor.take_words("TBLPROPERTIES") => Command::ShowOptions(cursor.name()?),
-        () => return Err(cursor.expected("DATABASES, TABLES, CREATE TABLE, COLUMNS IN or TBLPROPERTIES")),
+        () => {
+            return Err(cursor.expected(
+                "DATABASES, TABLES, VIEWS, CREATE TABLE, CREATE VIEW, COLUMNS IN or TBLPROPERTIES",
+            ));
+        }
     })
+}
+
+/// The time zone is the only setting, in standard SQL's spelling, Flink's, Spark's or PostgreSQL's.
+fn set(cursor: &mut Cursor) -> Result<Command> {
+    if !cursor.take_words("TIME ZONE") {
+        let key = create::option_key(cursor)?;
+        if !["table.local-time-zone", "spark.sql.session.timezone", "timezone", "time_zone"]
+            .contains(&key.to_lowercase().as_str())
+        {
+            return Err(Error::unsupported(format!("SET {key} is not supported"))
+                .with_help("the only setting is SET TIME ZONE 'Asia/Shanghai'"));
+        }
+        if !cursor.take_words("TO") {
+            cursor.expect(Token::Eq)?;
+        }
+    }
+    // Spark takes it without quotes.
+    let zone = cursor.string().unwrap_or_else(|_| {
+        cursor.query().0.iter().map(|token| token.token.to_string()).collect::<String>().trim().into()
+    });
+    Ok(Command::SetTimeZone(zone))
 }
 
 fn describe(cursor: &mut Cursor) -> Result<Command> {

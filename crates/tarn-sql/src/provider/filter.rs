@@ -9,7 +9,7 @@ use tarn_table::{Comparison, Predicate, datum_at};
 const MAX_LISTED_VALUES: usize = 100;
 
 /// A predicate that every matching row passes, and whether only those rows pass it.
-pub(super) fn translate(expr: &Expr, schema: &Schema) -> Option<(Predicate, bool)> {
+pub(crate) fn translate(expr: &Expr, schema: &Schema) -> Option<(Predicate, bool)> {
     let exact = |predicate| Some((predicate, true));
     let position = |expr: &Expr| schema.index_of(&expr.try_as_col()?.name).ok();
     let compare = |column: &Expr, comparison, value: &ScalarValue| {

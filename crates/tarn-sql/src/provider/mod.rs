@@ -1,10 +1,13 @@
 //! Tables, files and system tables as DataFusion reads them.
 
+mod changes;
+mod computed;
 mod exec;
 mod files;
 mod filter;
 mod system;
 mod table;
+mod warehouse;
 
 use std::sync::Arc;
 
@@ -12,6 +15,9 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{MemTable, TableProvider};
 use tarn_table::Result;
+
+pub(crate) use changes::Range;
+pub(crate) use filter::translate;
 
 use crate::error::OrError;
 use crate::query::rename;

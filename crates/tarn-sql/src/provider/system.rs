@@ -2,16 +2,19 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Int32Array, Int64Array, RecordBatch, TimestampMillisecondArray};
+use datafusion::arrow::array::{ArrayRef, BooleanArray, Int32Array, Int64Array, TimestampMillisecondArray};
 use serde_json::json;
 use tarn_table::{
-    Error, FileSummary, ManifestSummary, Result, Snapshot, SnapshotId, Table, TableSchema, Tag,
+    Datum, Error, FileSummary, ManifestSummary, Predicate, Result, Snapshot, SnapshotId, Table, TableSchema,
+    Tag,
 };
 
 use super::Relation;
+use super::computed::Columns;
 use crate::command::{show_options, text_column as text};
+use crate::zone::Zone;
 
-const NAMES: [&str; 11] = [
+const NAMES: [&str; 12] = [
     "snapshots",
     "schemas",
     "options",
@@ -23,40 +26,94 @@ const NAMES: [&str; 11] = [
     "branches",
     "consumers",
     "ro",
+    "audit_log",
 ];
 
-type Columns = Vec<(&'static str, ArrayRef)>;
-
 impl Relation {
-    pub(crate) async fn system(table: &Table, name: &str) -> Result<Self> {
-        let columns = match name {
-            "snapshots" => snapshots(&table.snapshots().await?),
-            "schemas" => schemas(&table.schemas().await?),
-            "options" => return Self::of(show_options(table.schema())?),
-            "files" => files(&table.files().await?),
-            "manifests" => manifests(&table.manifest_files().await?),
-            "partitions" => totals(&table.files().await?, false),
-            "buckets" => totals(&table.files().await?, true),
-            "tags" => tags(&table.tags().await?),
-            "branches" => vec![("branch_name", text(&table.branches().await?, Some))],
-            "consumers" => consumers(&table.consumers().await?),
-            _ => {
-                return Err(Error::unsupported(format!("the system table ${name} is not supported"))
-                    .with_help(format!("there are ${}", NAMES.join(", $")))
-                    .with_suggestion(name, NAMES));
+    pub(crate) fn system(table: Table, name: &str, zone: &Zone) -> Result<Self> {
+        let lister = Lister { name: format!("{}${name}", table.name()), table, zone: zone.clone() };
+        match name {
+            "snapshots" => lister.of(
+                async |table, filter| {
+                    table.snapshots_where(&|id| filter.admits(&[(0, Datum::Int(id.0))])).await
+                },
+                snapshots,
+            ),
+            "schemas" => lister.of(async |table, _| table.schemas().await, schemas),
+            "options" => show_options(lister.table.schema())
+                .and_then(|batch| Self::in_memory(&batch.schema(), vec![batch])),
+            "files" => lister.of(
+                async |table, filter| {
+                    table
+                        .files_where(&|partition, bucket, level| {
+                            filter.admits(&[
+                                named(0, partition),
+                                (1, Datum::Int(bucket.into())),
+                                (5, Datum::Int(level.into())),
+                            ])
+                        })
+                        .await
+                },
+                files,
+            ),
+            "manifests" => {
+                lister.of(async |table, _| table.manifest_files().await, |rows, _| manifests(rows))
             }
-        };
-        Self::of(RecordBatch::try_from_iter_with_nullable(
-            columns.into_iter().map(|(name, array)| (name, array, true)),
-        )?)
-    }
-
-    fn of(batch: RecordBatch) -> Result<Self> {
-        Self::in_memory(&batch.schema(), vec![batch])
+            "partitions" => lister.of(
+                async |table, filter| {
+                    Partition::list(&table, &|partition| filter.admits(&[named(0, partition)])).await
+                },
+                partitions,
+            ),
+            "buckets" => lister.of(
+                async |table, filter| {
+                    table
+                        .files_where(&|partition, bucket, _| {
+                            filter.admits(&[named(0, partition), (1, Datum::Int(bucket.into()))])
+                        })
+                        .await
+                },
+                buckets,
+            ),
+            "tags" => lister.of(async |table, _| table.tags().await, tags),
+            "branches" => lister.of(async |table, _| table.branches_with_times().await, branches),
+            "consumers" => lister.of(async |table, _| table.consumers().await, |rows, _| consumers(rows)),
+            _ => Err(Error::unsupported(format!("the system table ${name} is not supported"))
+                .with_help(format!("there are ${}", NAMES.join(", $")))
+                .with_suggestion(name, NAMES)),
+        }
     }
 }
 
-fn long<T>(rows: &[T], value: impl Fn(&T) -> Option<i64>) -> ArrayRef {
+struct Lister {
+    name: String,
+    table: Table,
+    zone: Zone,
+}
+
+impl Lister {
+    fn of<T: Send + 'static, F>(
+        self,
+        list: impl Fn(Table, Predicate) -> F + Send + Sync + 'static,
+        describe: fn(&[T], &Zone) -> Columns,
+    ) -> Result<Relation>
+    where
+        F: Future<Output = Result<Vec<T>>> + Send + 'static,
+    {
+        Relation::listed(
+            self.name,
+            move |filter| list(self.table.clone(), filter),
+            move |rows| describe(rows, &self.zone),
+        )
+    }
+}
+
+/// A text column's value, as a filter is asked about it.
+pub(super) fn named(column: usize, value: &str) -> (usize, Datum) {
+    (column, Datum::Bytes(value.into()))
+}
+
+pub(super) fn long<T>(rows: &[T], value: impl Fn(&T) -> Option<i64>) -> ArrayRef {
     Arc::new(Int64Array::from_iter(rows.iter().map(value)))
 }
 
@@ -64,18 +121,134 @@ fn int<T>(rows: &[T], value: impl Fn(&T) -> i32) -> ArrayRef {
     Arc::new(Int32Array::from_iter_values(rows.iter().map(value)))
 }
 
-fn time<T>(rows: &[T], millis: impl Fn(&T) -> Option<i64>) -> ArrayRef {
-    Arc::new(TimestampMillisecondArray::from_iter(rows.iter().map(millis)))
+pub(super) fn flag<T>(rows: &[T], value: impl Fn(&T) -> bool) -> ArrayRef {
+    Arc::new(BooleanArray::from_iter(rows.iter().map(|row| Some(value(row)))))
 }
 
-fn snapshots(rows: &[Snapshot]) -> Columns {
+/// For what only other engines and catalogs record.
+pub(super) fn unknown<T>(rows: &[T]) -> ArrayRef {
+    text(rows, |_| None::<&str>)
+}
+
+fn time<T>(rows: &[T], zone: &Zone, millis: impl Fn(&T) -> Option<i64>) -> ArrayRef {
+    Arc::new(TimestampMillisecondArray::from_iter(rows.iter().map(|row| Some(zone.wall_clock(millis(row)?)))))
+}
+
+/// What some files add up to.
+#[derive(Default)]
+pub(super) struct Totals {
+    pub(super) rows: i64,
+    pub(super) bytes: i64,
+    pub(super) files: i64,
+    pub(super) last_millis: Option<i64>,
+}
+
+impl Totals {
+    pub(super) fn of(files: &[FileSummary]) -> Self {
+        Self {
+            rows: files.iter().map(|file| file.rows as i64).sum(),
+            bytes: files.iter().map(|file| file.bytes as i64).sum(),
+            files: files.len() as i64,
+            last_millis: files.iter().filter_map(|file| file.creation_millis).max(),
+        }
+    }
+
+    pub(super) fn columns<T>(rows: &[T], totals: impl Fn(&T) -> &Self) -> Columns {
+        vec![
+            ("record_count", long(rows, |row| Some(totals(row).rows))),
+            ("file_size_in_bytes", long(rows, |row| Some(totals(row).bytes))),
+            ("file_count", long(rows, |row| Some(totals(row).files))),
+        ]
+    }
+}
+
+pub(super) struct Partition {
+    pub(super) first_file: FileSummary,
+    pub(super) totals: Totals,
+    pub(super) is_done: bool,
+    delete_rows: Option<u64>,
+}
+
+impl Partition {
+    pub(super) async fn list(table: &Table, wanted: &(dyn Fn(&str) -> bool + Sync)) -> Result<Vec<Self>> {
+        let (files, mut partitions) =
+            (table.files_where(&|partition, _, _| wanted(partition)).await?, Vec::new());
+        for files in Vec::from_iter(files.chunk_by(|a, b| a.partition == b.partition)) {
+            partitions.push(Self {
+                is_done: table.is_partition_done(&files[0].partition_folder).await?,
+                first_file: files[0].clone(),
+                totals: Totals::of(files),
+                delete_rows: files.iter().map(|file| file.delete_rows).sum(),
+            });
+        }
+        Ok(partitions)
+    }
+}
+
+fn partitions(rows: &[Partition], zone: &Zone) -> Columns {
+    let rest = vec![
+        ("last_update_time", time(rows, zone, |row| row.totals.last_millis)),
+        ("created_at", time(rows, zone, |_| None)),
+        ("created_by", unknown(rows)),
+        ("updated_by", unknown(rows)),
+        ("options", unknown(rows)),
+        ("total_buckets", int(rows, |row| row.first_file.total_buckets)),
+        ("done", flag(rows, |row| row.is_done)),
+        ("deleted_record_count", long(rows, |row| row.delete_rows.map(|rows| rows as i64))),
+    ];
+    [
+        vec![("partition", text(rows, |row| Some(&row.first_file.partition)))],
+        Totals::columns(rows, |row| &row.totals),
+        rest,
+    ]
+    .concat()
+}
+
+/// The files come sorted by partition and bucket.
+fn buckets(files: &[FileSummary], zone: &Zone) -> Columns {
+    let rows = &Vec::from_iter(
+        files
+            .chunk_by(|a, b| a.partition == b.partition && a.bucket == b.bucket)
+            .map(|files| (&files[0], Totals::of(files))),
+    );
+    let place = vec![
+        ("partition", text(rows, |(file, _)| Some(&file.partition))),
+        ("bucket", int(rows, |(file, _)| file.bucket)),
+    ];
+    [
+        place,
+        Totals::columns(rows, |(_, totals)| totals),
+        vec![("last_update_time", time(rows, zone, |(_, totals)| totals.last_millis))],
+    ]
+    .concat()
+}
+
+fn branches(rows: &[(String, i64)], zone: &Zone) -> Columns {
+    vec![
+        ("branch_name", text(rows, |(name, _)| Some(name))),
+        ("create_time", time(rows, zone, |(_, millis)| Some(*millis))),
+    ]
+}
+
+/// As Java spells a duration.
+fn duration(millis: i64) -> String {
+    let parts =
+        [(millis / 3_600_000) as f64, (millis / 60_000 % 60) as f64, (millis % 60_000) as f64 / 1000.0]
+            .into_iter()
+            .zip(['H', 'M', 'S']);
+    parts
+        .filter(|(count, unit)| *count != 0.0 || millis == 0 && *unit == 'S')
+        .fold("PT".into(), |text, (count, unit)| format!("{text}{count}{unit}"))
+}
+
+fn snapshots(rows: &[Snapshot], zone: &Zone) -> Columns {
     vec![
         ("snapshot_id", long(rows, |row| Some(row.id.0))),
         ("schema_id", long(rows, |row| Some(row.schema_id.0))),
         ("commit_user", text(rows, |row| Some(&row.commit_user))),
         ("commit_identifier", long(rows, |row| Some(row.commit_identifier))),
         ("commit_kind", text(rows, |row| Some(row.commit_kind.to_string()))),
-        ("commit_time", time(rows, |row| Some(row.time_millis))),
+        ("commit_time", time(rows, zone, |row| Some(row.time_millis))),
         ("base_manifest_list", text(rows, |row| Some(&row.base_manifest_list))),
         ("delta_manifest_list", text(rows, |row| Some(&row.delta_manifest_list))),
         ("changelog_manifest_list", text(rows, |row| row.changelog_manifest_list.as_ref())),
@@ -84,10 +257,12 @@ fn snapshots(rows: &[Snapshot]) -> Columns {
         ("changelog_record_count", long(rows, |row| row.changelog_record_count)),
         ("watermark", long(rows, |row| row.watermark)),
         ("next_row_id", long(rows, |row| row.next_row_id)),
+        ("operation", unknown(rows)),
+        ("writer_version", unknown(rows)),
     ]
 }
 
-fn files(rows: &[FileSummary]) -> Columns {
+fn files(rows: &[FileSummary], zone: &Zone) -> Columns {
     vec![
         ("partition", text(rows, |row| Some(&row.partition))),
         ("bucket", int(rows, |row| row.bucket)),
@@ -104,35 +279,15 @@ fn files(rows: &[FileSummary]) -> Columns {
         ("max_value_stats", text(rows, |row| Some(&row.max_values))),
         ("min_sequence_number", long(rows, |row| Some(row.min_sequence))),
         ("max_sequence_number", long(rows, |row| Some(row.max_sequence))),
-        ("creation_time", time(rows, |row| row.creation_millis)),
+        ("creation_time", time(rows, zone, |row| row.creation_millis)),
         ("deleteRowCount", long(rows, |row| row.delete_rows.map(|rows| rows as i64))),
         ("file_source", text(rows, |row| row.source)),
+        ("first_row_id", long(rows, |row| row.first_row_id)),
+        ("write_cols", unknown(rows)),
     ]
 }
 
-/// A row for each partition, or for each bucket. The files come sorted by both.
-fn totals(files: &[FileSummary], by_bucket: bool) -> Columns {
-    let groups = &Vec::from_iter(
-        files.chunk_by(|a, b| a.partition == b.partition && (!by_bucket || a.bucket == b.bucket)),
-    );
-    let sum =
-        |of: fn(&FileSummary) -> u64| long(groups, |files| Some(files.iter().map(of).sum::<u64>() as i64));
-    let mut columns = vec![("partition", text(groups, |files| Some(&files[0].partition)))];
-    columns.extend(by_bucket.then(|| ("bucket", int(groups, |files| files[0].bucket))));
-    columns.extend([
-        ("record_count", sum(|file| file.rows)),
-        ("file_size_in_bytes", sum(|file| file.bytes)),
-        ("file_count", sum(|_| 1)),
-        (
-            "last_update_time",
-            time(groups, |files| files.iter().filter_map(|file| file.creation_millis).max()),
-        ),
-    ]);
-    columns.extend((!by_bucket).then(|| ("total_buckets", int(groups, |files| files[0].total_buckets))));
-    columns
-}
-
-fn schemas(rows: &[TableSchema]) -> Columns {
+fn schemas(rows: &[TableSchema], zone: &Zone) -> Columns {
     vec![
         ("schema_id", long(rows, |row| Some(row.id.0))),
         ("fields", text(rows, |row| Some(json!(row.fields).to_string()))),
@@ -140,7 +295,7 @@ fn schemas(rows: &[TableSchema]) -> Columns {
         ("primary_keys", text(rows, |row| Some(json!(row.primary_keys).to_string()))),
         ("options", text(rows, |row| Some(json!(row.options).to_string()))),
         ("comment", text(rows, |row| row.comment.as_ref())),
-        ("update_time", time(rows, |row| Some(row.time_millis))),
+        ("update_time", time(rows, zone, |row| Some(row.time_millis))),
     ]
 }
 
@@ -153,16 +308,20 @@ fn manifests(rows: &[ManifestSummary]) -> Columns {
         ("schema_id", long(rows, |row| Some(row.schema_id))),
         ("min_partition_stats", text(rows, |row| Some(&row.min_partition))),
         ("max_partition_stats", text(rows, |row| Some(&row.max_partition))),
+        ("min_row_id", long(rows, |_| None)),
+        ("max_row_id", long(rows, |_| None)),
     ]
 }
 
-fn tags(rows: &[Tag]) -> Columns {
+fn tags(rows: &[Tag], zone: &Zone) -> Columns {
     vec![
         ("tag_name", text(rows, |row| Some(&row.name))),
         ("snapshot_id", long(rows, |row| Some(row.snapshot.id.0))),
         ("schema_id", long(rows, |row| Some(row.snapshot.schema_id.0))),
-        ("commit_time", time(rows, |row| Some(row.snapshot.time_millis))),
+        ("commit_time", time(rows, zone, |row| Some(row.snapshot.time_millis))),
         ("record_count", long(rows, |row| row.snapshot.total_record_count)),
+        ("create_time", time(rows, zone, |row| row.created_millis)),
+        ("time_retained", text(rows, |row| row.retained_millis.map(duration))),
     ]
 }
 

@@ -15,6 +15,7 @@ use super::exec::ScanExec;
 use super::{Relation, filter, lower_case};
 use crate::error::to_datafusion;
 use crate::query::Order;
+use crate::zone::Zone;
 
 /// A smaller table is read as one partition, so its rows come in the same order every time.
 const MIN_PARTITION_ROWS: u64 = 20_000;
@@ -28,8 +29,8 @@ struct PaimonTable {
 }
 
 impl Relation {
-    pub(crate) fn table(table: &Table, scan: Scan, order: Order) -> Self {
-        let schema = table.arrow_schema();
+    pub(crate) fn table(table: &Table, scan: Scan, order: Order, zone: &Zone) -> Self {
+        let schema = zone.label_columns(&table.arrow_schema());
         let in_order = order == Order::AsStored && table.schema().primary_keys.is_empty();
         Self {
             provider: Arc::new(PaimonTable {

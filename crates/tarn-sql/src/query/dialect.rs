@@ -12,7 +12,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use tarn_table::{Error, Result, TypeKind, arrow_type};
 
-use super::{Spellings, date_patterns, floats, result_names, timestamps};
+use super::{Spellings, floats, result_names, timestamps};
 use crate::parse::scalar_type;
 
 /// The schema that files named by path appear in.
@@ -20,7 +20,7 @@ pub(super) const FILES: &str = "$files";
 
 /// Casts to the types that DataFusion lacks or defines otherwise: a plain TIMESTAMP has six digits.
 #[derive(Debug)]
-pub(super) struct PaimonTypes;
+pub(super) struct PaimonTypes(pub(super) crate::zone::Zone);
 
 impl TypePlanner for PaimonTypes {
     fn plan_type_field(&self, sql_type: &ast::DataType) -> datafusion::error::Result<Option<FieldRef>> {
@@ -36,7 +36,7 @@ impl TypePlanner for PaimonTypes {
         };
         Ok(scalar_type(&sql_type.to_string())
             .filter(ours)
-            .map(|kind| Field::new("", arrow_type(&kind), true).into()))
+            .map(|kind| Field::new("", self.0.label(&arrow_type(&kind)), true).into()))
     }
 }
 
@@ -184,7 +184,18 @@ impl VisitorMut for Rewriter<'_> {
             Expr::Function(function) if let Some(case) = timestamps::coalesce_as_case(function) => {
                 *expr = case
             }
-            Expr::Function(function) => translate_date_pattern(function)?,
+            Expr::Function(function) => {
+                translate_date_pattern(function)?;
+                if let Some(data_type) = take_returning(function) {
+                    *expr = Expr::Cast {
+                        kind: ast::CastKind::Cast,
+                        expr: Box::new(expr.clone()),
+                        data_type,
+                        array: false,
+                        format: None,
+                    };
+                }
+            }
             _ => {}
         }
         ControlFlow::Continue(())
@@ -204,7 +215,7 @@ fn translate_date_pattern(function: &mut ast::Function) -> ControlFlow<Error> {
         && !pattern.contains('%')
         && pattern != "pretty"
     {
-        match date_patterns::to_strftime(pattern) {
+        match tarn_table::to_strftime(pattern) {
             Some(translated) => *pattern = translated,
             None => {
                 return refuse(
@@ -223,4 +234,16 @@ fn is_map_of_pairs(function: &ast::Function) -> bool {
     let starts_with_literal =
         matches!(list.args.first(), Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Value(_)))));
     function.name.to_string() == "map" && (list.args.len() > 2 || starts_with_literal)
+}
+
+/// The type in `JSON_VALUE(json, path RETURNING type)`.
+fn take_returning(function: &mut ast::Function) -> Option<ast::DataType> {
+    let FunctionArguments::List(list) = &mut function.args else { return None };
+    match list
+        .clauses
+        .pop_if(|clause| matches!(clause, ast::FunctionArgumentClause::JsonReturningClause(_)))?
+    {
+        ast::FunctionArgumentClause::JsonReturningClause(returning) => Some(returning.data_type),
+        _ => None,
+    }
 }

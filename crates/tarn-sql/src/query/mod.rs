@@ -4,7 +4,8 @@
 //! case, in queries and in tables alike, and results get their spelling back on the way out.
 
 mod assignment;
-mod date_patterns;
+
+mod condition;
 mod dialect;
 mod floats;
 mod operands;
@@ -14,11 +15,12 @@ mod set_operations;
 mod spelling;
 mod time_travel;
 mod timestamps;
+mod views;
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
@@ -33,9 +35,11 @@ use tarn_table::{Error, Result, Runtime, TypeKind};
 
 use crate::error::OrError;
 use crate::parse::Query;
+use crate::zone::Zone;
 use crate::{Rows, Session};
 pub(crate) use assignment::Passthrough;
 use spelling::Spellings;
+pub(crate) use views::FoundView;
 
 pub(crate) const CATALOG: &str = "tarn";
 
@@ -52,9 +56,26 @@ pub(crate) fn new_state(runtime: &Runtime) -> Result<SessionState> {
         RuntimeEnvBuilder::new().with_memory_limit(runtime.memory_limit() / 2, 1.0).build_arc().or_error()?;
     let builder =
         SessionStateBuilder::new().with_default_features().with_config(config).with_runtime_env(environment);
-    let mut state = builder.with_type_planner(Arc::new(dialect::PaimonTypes)).build();
+    let mut state = builder.with_type_planner(Arc::new(dialect::PaimonTypes(Zone::utc()))).build();
+    for function in crate::functions::json_functions() {
+        state.register_udf(function.0).or_error()?;
+    }
     state.register_function_rewrite(Arc::new(timestamps::Timestamps)).or_error()?;
     Ok(state)
+}
+
+pub(crate) fn in_zone(mut state: SessionState, zone: &Zone) -> SessionState {
+    state.config_mut().options_mut().execution.time_zone = (!zone.is_utc()).then(|| zone.name.to_string());
+    // Functions such as now() keep a copy of the zone.
+    let updated: Vec<_> = state
+        .scalar_functions()
+        .values()
+        .filter_map(|function| function.inner().with_updated_config(state.config_options()))
+        .collect();
+    updated.into_iter().for_each(|function| drop(state.register_udf(Arc::new(function))));
+    SessionStateBuilder::new_from_existing(state)
+        .with_type_planner(Arc::new(dialect::PaimonTypes(zone.clone())))
+        .build()
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,6 +88,7 @@ pub(crate) enum Order {
 pub(crate) struct Planned {
     state: SessionState,
     plan: LogicalPlan,
+    zone: Zone,
     /// With names as the user and the tables spell them.
     pub(crate) schema: SchemaRef,
     /// The stored tables whose newest rows it reads.
@@ -85,8 +107,23 @@ impl Session {
         order: Order,
         targets: &[TypeKind],
     ) -> Result<Planned> {
+        let mut planned = self.plan_as_written(query, order, targets).await?;
+        planned.plan = set_operations::count_copies(planned.plan).and_then(floats::keep_floats).or_error()?;
+        let fields = planned
+            .plan
+            .schema()
+            .fields()
+            .iter()
+            .zip(planned.schema.fields())
+            .map(|(field, named)| field.as_ref().clone().with_name(named.name()));
+        planned.schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        Ok(planned)
+    }
+
+    /// Without the corrections that must be made only once, to the whole of a plan.
+    async fn plan_as_written(&self, query: Query, order: Order, targets: &[TypeKind]) -> Result<Planned> {
         let mut tokens = query.0;
-        let mut versions = time_travel::Versions::extract(&mut tokens)?;
+        let mut versions = time_travel::Versions::extract(&mut tokens, &self.zone)?;
         let mut spellings = Spellings::lower(&mut tokens);
         dialect::rewrite_tokens(&mut tokens);
         let mut statement = parse(tokens)?;
@@ -112,12 +149,7 @@ impl Session {
         let tables = relations.tables;
         dialect::rewrite_query(query_of(&mut statement)?, &spellings)?;
 
-        let plan = state
-            .statement_to_plan(statement)
-            .await
-            .and_then(set_operations::count_copies)
-            .and_then(floats::keep_floats)
-            .or_error()?;
+        let plan = state.statement_to_plan(statement).await.or_error()?;
         SQLOptions::new()
             .with_allow_ddl(false)
             .with_allow_dml(false)
@@ -127,7 +159,13 @@ impl Session {
         let fields = plan.schema().iter().map(|(table, field)| {
             field.as_ref().clone().with_name(spellings.column(table.map(|table| table.table()), field.name()))
         });
-        Ok(Planned { schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())), state, plan, tables })
+        Ok(Planned {
+            schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
+            state,
+            plan,
+            tables,
+            zone: self.zone.clone(),
+        })
     }
 }
 
@@ -160,7 +198,7 @@ impl Planned {
             .iter()
             .zip(self.schema.fields())
             .map(|(field, named)| field.as_ref().clone().with_name(named.name()).with_nullable(true));
-        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let schema = self.zone.label_columns(&Schema::new(fields.collect::<Vec<_>>()));
         let named = schema.clone();
         let batches = execute_stream(physical, self.state.task_ctx())
             .or_error()?
@@ -169,9 +207,17 @@ impl Planned {
     }
 }
 
-/// The same arrays under the names of `schema`.
+/// The same values under the names, and in the time zones, of `schema`.
 pub(crate) fn rename(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let options =
         RecordBatchOptions::new().with_row_count(Some(batch.num_rows())).with_match_field_names(false);
-    Ok(RecordBatch::try_new_with_options(schema.clone(), batch.columns().to_vec(), &options)?)
+    let columns = batch.columns().iter().zip(schema.fields()).map(|(array, field)| match field.data_type() {
+        zoned @ DataType::Timestamp(_, Some(_)) => datafusion::arrow::compute::cast(array, zoned),
+        _ => Ok(array.clone()),
+    });
+    Ok(RecordBatch::try_new_with_options(
+        schema.clone(),
+        columns.collect::<std::result::Result<_, _>>()?,
+        &options,
+    )?)
 }

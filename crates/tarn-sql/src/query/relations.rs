@@ -9,10 +9,10 @@ use datafusion::catalog::{
 use datafusion::common::TableReference;
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement;
-use tarn_table::Result;
+use tarn_table::{Error, Result};
 
 use super::dialect::FILES;
-use super::time_travel::Versions;
+use super::time_travel::{Past, Versions};
 use super::{CATALOG, Order, Passthrough, Spellings};
 use crate::Session;
 use crate::error::OrError;
@@ -47,6 +47,7 @@ impl Relations<'_> {
                 None if database == FILES => {
                     Relation::files(reference.table(), self.order, self.passthrough.as_ref()).await?
                 }
+                None if database == "sys" => Relation::warehouse(&self.session.catalog, reference.table())?,
                 None => self.stored(&reference).await?,
             };
             self.spellings.add_table(self.versions.split(reference.table()).0, &relation.schema);
@@ -64,28 +65,48 @@ impl Relations<'_> {
         let mut name: Vec<String> =
             reference.to_vec().iter().map(|part| self.spellings.word(part).to_owned()).collect();
         let written = name.pop().unwrap_or_default();
-        let (written, version) = self.versions.split(&written);
+        let (written, past) = self.versions.split(&written);
         let mut parts = written.split('$').peekable();
         name.extend(parts.next().map(Into::into));
-        let table_name =
-            self.session.table_name(&name).map_err(|error| match written.contains(['/', '.']) {
-                true => {
-                    error.with_help(format!("to read a file, put its path in single quotes: '{written}'"))
-                }
-                false => error,
-            })?;
-        let mut table = self.session.catalog.table(&table_name).await?;
+        let (session, order) = (self.session, self.order);
+        let table_name = session.table_name(&name).map_err(|error| match written.contains(['/', '.']) {
+            true => error.with_help(format!("to read a file, put its path in single quotes: '{written}'")),
+            false => error,
+        })?;
+        let opened = session.catalog.table(&table_name).await;
+        if (opened.is_err() || !session.temporary_views.is_empty())
+            && let Some(view) = session.view(&name).await?
+        {
+            if past.is_some() || parts.next().is_some() {
+                return Err(Error::invalid(format!(
+                    "{} is a view, which has no past and no system tables",
+                    view.name
+                )));
+            }
+            let mut planned = session
+                .plan_view(&view, order)
+                .await
+                .map_err(|error| error.within(format!("in view {}", view.name)))?;
+            self.tables.append(&mut planned.tables);
+            return Ok(Relation::view(planned));
+        }
+        let mut table = opened?;
         if let Some(branch) = parts.next_if(|part| part.starts_with("branch_")) {
             table = table.branch(&branch["branch_".len()..]).await?;
         }
-        match version {
-            Some(version) => table = table.at(version).await?,
+        let system = Vec::from_iter(parts).join("$").to_lowercase();
+        match past {
+            Some(Past::At(version)) => table = table.at(version).await?,
+            Some(Past::Between(range)) => {
+                return Relation::changes(table, range.clone(), &system, &session.zone);
+            }
             None => self.tables.push(table.name().into()),
         }
-        match Vec::from_iter(parts).join("$").to_lowercase().as_str() {
-            "" => Ok(Relation::table(&table, table.scan(), self.order)),
-            "ro" => Ok(Relation::table(&table, table.scan().read_optimized(), self.order)),
-            system => Relation::system(&table, system).await,
+        match system.as_str() {
+            "" => Ok(Relation::table(&table, table.scan(), order, &session.zone)),
+            "ro" => Ok(Relation::table(&table, table.scan().read_optimized(), order, &session.zone)),
+            "audit_log" => Ok(Relation::audit_log(table, &session.zone)),
+            system => Relation::system(table, system, &session.zone),
         }
     }
 }

@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::{self, Expr, GroupByExpr, Ident, SelectItem, TypedString};
 
 /// DataFusion refuses two results of one name, as in `SELECT id, NULL, NULL`, and a cast keeps the name.
+/// Its name for any subquery is the same.
 pub(super) fn rename_repeats(select: &mut ast::Select) {
     let mut seen = HashSet::new();
     for (position, item) in select.projection.iter_mut().enumerate() {
@@ -16,7 +17,7 @@ pub(super) fn rename_repeats(select: &mut ast::Select) {
         } else {
             named.to_string()
         };
-        if !seen.insert(name) {
+        if !seen.insert(name) || matches!(named, Expr::Subquery(_) | Expr::Exists { .. }) {
             *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: positional_name(position) };
         }
     }

@@ -18,6 +18,7 @@ pub(super) struct Lists {
     /// Name and size.
     pub(super) base: (String, u64),
     pub(super) delta: (String, u64),
+    pub(super) changelog: Option<String>,
     /// Every file that was written.
     pub(super) paths: Vec<Path>,
 }
@@ -25,30 +26,23 @@ pub(super) struct Lists {
 pub(super) async fn write(
     table: &Table,
     parent: Option<&Snapshot>,
-    entries: &[ManifestEntry],
+    delta: &super::Delta,
+    merge_all: bool,
 ) -> Result<Lists> {
     let mut base = table.manifests(parent).await?;
-    let merging = base.split_off(merge_from(&table.layout, &base));
+    let merging = base.split_off(if merge_all { 0 } else { merge_from(&table.layout, &base) });
     let merged = fold_entries(table.entries(&merging, |_| true).await?);
-    let delta: Vec<Entry> = entries.iter().cloned().map(Arc::new).collect();
-
-    let mut output = Output { table: table.clone(), prefix: table.runtime.new_id(), files: Vec::new() };
+    let [delta, changelog]: [Vec<Entry>; 2] =
+        [&delta.entries, &delta.changelog].map(|entries| entries.iter().cloned().map(Arc::new).collect());
+    let mut output = Output::new(table);
     let encoded = table.runtime.compute(move || {
         base.extend(output.manifests(&merged)?);
-        let delta = output.manifests(&delta)?;
-        Ok((output.list(0, base)?, output.list(1, delta)?, output.files))
+        let (delta, changelog) = (output.manifests(&delta)?, output.manifests(&changelog)?);
+        let changelog = (!changelog.is_empty()).then(|| output.list(changelog)).transpose()?;
+        Ok((output.list(base)?, output.list(delta)?, changelog, output))
     });
-    let (base, delta, files) = encoded.await?;
-    let paths = files.iter().map(|(path, _)| path.clone()).collect();
-    let writes =
-        files.into_iter().map(|(path, bytes)| async move { table.storage.write(&path, bytes).await });
-    match try_join_all(writes).await {
-        Ok(_) => Ok(Lists { base, delta, paths }),
-        Err(error) => {
-            table.storage.discard(paths).await;
-            Err(error)
-        }
-    }
+    let (base, delta, changelog, mut output) = encoded.await?;
+    Ok(Lists { base, delta, changelog: changelog.map(|(name, _)| name), paths: output.store().await? })
 }
 
 /// The index from which manifests are merged. Only a suffix keeps adds and deletes in order.
@@ -68,14 +62,37 @@ fn merge_from(layout: &Layout, manifests: &[ManifestFile]) -> usize {
     }
 }
 
-struct Output {
+/// Manifests and lists that are encoded, and not yet stored.
+pub(crate) struct Output {
     table: Table,
     prefix: String,
     files: Vec<(Path, Vec<u8>)>,
 }
 
 impl Output {
-    fn manifests(&mut self, entries: &[Entry]) -> Result<Vec<ManifestFile>> {
+    pub(crate) fn new(table: &Table) -> Self {
+        Self { table: table.clone(), prefix: table.runtime.new_id(), files: Vec::new() }
+    }
+
+    /// Stores all or none, and returns their paths.
+    pub(crate) async fn store(&mut self) -> Result<Vec<Path>> {
+        let (storage, files) = (&self.table.storage, std::mem::take(&mut self.files));
+        self.prefix = self.table.runtime.new_id();
+        let paths: Vec<Path> = files.iter().map(|(path, _)| path.clone()).collect();
+        match try_join_all(
+            files.into_iter().map(|(path, bytes)| async move { storage.write(&path, bytes).await }),
+        )
+        .await
+        {
+            Ok(_) => Ok(paths),
+            Err(error) => {
+                storage.discard(paths).await;
+                Err(error)
+            }
+        }
+    }
+
+    pub(crate) fn manifests(&mut self, entries: &[Entry]) -> Result<Vec<ManifestFile>> {
         let entry_bytes =
             ENTRY_BYTES + entries.first().map_or(0, |entry| entry.file.value_stats.max.size() / 2);
         let per_manifest = (self.table.layout.options.manifest_target_bytes / entry_bytes).max(1);
@@ -109,8 +126,9 @@ impl Output {
         Ok(manifest)
     }
 
-    fn list(&mut self, number: usize, manifests: Vec<ManifestFile>) -> Result<(String, u64)> {
-        let name = format!("manifest-list-{}-{number}", self.prefix);
+    /// Returns its name and size.
+    pub(crate) fn list(&mut self, manifests: Vec<ManifestFile>) -> Result<(String, u64)> {
+        let name = format!("manifest-list-{}-{}", self.prefix, self.files.len());
         let bytes = ManifestFile::encode_list(&manifests)?;
         let size = bytes.len() as u64;
         self.files.push((self.table.manifest_path(&name)?, bytes));

@@ -8,22 +8,29 @@
 //! and files are deleted only when it is certain that no snapshot names them.
 
 mod conflict;
+mod index;
+mod late_rows;
 mod manifests;
+mod overflow;
 mod overwrite;
+mod publish;
 mod renumber;
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-
 use tarn_format::{CommitKind, EntryKind, ManifestEntry, Snapshot, SnapshotId};
 
+pub(crate) use index::IndexChange;
+pub(crate) use manifests::Output as ManifestOutput;
 pub use overwrite::Overwrite;
 pub(crate) use overwrite::{Removal, Replacement};
+pub(crate) use publish::net_rows;
 
 use crate::file::Staging;
-use crate::metadata::{BucketId, Hint};
-use crate::{Error, ErrorKind, Result, Table};
+use crate::metadata::{BucketId, apply_entries, fold_entries};
+use crate::{CommitLock, Error, ErrorKind, Result, Table};
 
 const MAX_ATTEMPTS: usize = 1000;
 
@@ -33,11 +40,40 @@ pub(crate) struct Origin {
     pub(crate) identifier: i64,
 }
 
+/// What a snapshot adds and removes.
+#[derive(Clone, Default)]
+pub(crate) struct Delta {
+    pub(crate) entries: Vec<ManifestEntry>,
+    pub(crate) changelog: Vec<ManifestEntry>,
+    pub(crate) index: IndexChange,
+}
+
+impl Extend<Delta> for Delta {
+    fn extend<T: IntoIterator<Item = Delta>>(&mut self, later: T) {
+        for later in later {
+            self.entries.extend(later.entries);
+            self.changelog.extend(later.changelog);
+            self.index.vectors.extend(later.index.vectors);
+            self.index.hashes.extend(later.index.hashes);
+        }
+    }
+}
+
 pub(crate) struct Change {
     pub(crate) kind: CommitKind,
-    pub(crate) entries: Vec<ManifestEntry>,
+    pub(crate) delta: Delta,
     pub(crate) origin: Option<Origin>,
     pub(crate) replacement: Option<Replacement>,
+    /// How the commit user starts, if there is no origin.
+    pub(crate) author: &'static str,
+    /// Merges all manifests, and is worth a snapshot for that alone.
+    pub(crate) merges_manifests: bool,
+    /// The new rows are stored ones in another place, and need no check.
+    pub(crate) only_moves_rows: bool,
+    /// How many new rows were too old to bring back a deleted key.
+    pub(crate) late_rows: usize,
+    /// The files that the last attempt's snapshot names.
+    named: HashSet<String>,
 }
 
 /// A failure, and whether the snapshot may exist in spite of it.
@@ -53,81 +89,73 @@ impl From<Error> for Failure {
 }
 
 impl Change {
+    pub(crate) fn new(kind: CommitKind, delta: Delta) -> Self {
+        Self {
+            kind,
+            delta,
+            origin: None,
+            replacement: None,
+            author: "tarn",
+            merges_manifests: false,
+            only_moves_rows: false,
+            late_rows: 0,
+            named: HashSet::new(),
+        }
+    }
+
     /// Returns the new snapshot, or `None` if there was nothing left to commit. Deletes the staged
-    /// files that end up unused.
-    pub(crate) async fn commit(mut self, staging: &Staging) -> Result<Option<Snapshot>> {
-        let outcome = self.commit_in_turn(staging).await;
-        let kept: HashSet<&str> = match &outcome {
-            Ok(Some(_)) | Err(Failure { may_have_landed: true, .. }) => {
-                self.known_entries().map(|entry| entry.file.name.as_str()).collect()
-            }
-            _ => HashSet::new(),
-        };
-        staging.discard_except(|name| kept.contains(name)).await;
+    /// files that end up unused. Takes the table's lock into `lock`, unless it is there already.
+    pub(crate) async fn commit(
+        &mut self,
+        staging: &Staging,
+        lock: &mut Option<CommitLock>,
+    ) -> Result<Option<Snapshot>> {
+        let outcome = self.commit_in_turn(staging, lock).await;
+        let may_be_named = matches!(outcome, Ok(Some(_)) | Err(Failure { may_have_landed: true, .. }));
+        staging.discard_except(|name| may_be_named && self.named.contains(name)).await;
         outcome.map_err(|failure| failure.error)
     }
 
-    async fn commit_in_turn(&mut self, staging: &Staging) -> std::result::Result<Option<Snapshot>, Failure> {
-        let replaces_partitions = self
-            .replacement
+    fn replaces_partitions(&self) -> bool {
+        self.replacement
             .as_ref()
-            .is_some_and(|replacement| matches!(replacement.removal, Removal::Partitions(_)));
-        if self.known_entries().next().is_none() && !replaces_partitions {
+            .is_some_and(|replacement| matches!(replacement.removal, Removal::Partitions(_)))
+    }
+
+    async fn commit_in_turn(
+        &mut self,
+        staging: &Staging,
+        lock: &mut Option<CommitLock>,
+    ) -> std::result::Result<Option<Snapshot>, Failure> {
+        if self.known_entries().next().is_none() && !self.replaces_partitions() && !self.merges_manifests {
             return Ok(None);
         }
         let table = &staging.table;
-        let _lock = match self.replacement.as_mut().and_then(|replacement| replacement.lock.take()) {
-            Some(held) => held,
-            None => table.storage.lock().await?,
-        };
-        let ((), newest) = futures::try_join!(table.check_not_dropped(), table.reopen_if_altered())?;
-        // New rows are read through the schema they were written with, but a rewrite with an old schema
-        // would lose the values of new columns.
-        newest.check_writable()?;
-        if let Some(setting) = table.layout.differs_in_meaning(&newest.layout, |_| true) {
-            return Err(Error::new(
-                ErrorKind::Conflict,
-                format!("{setting} of {} changed during the write", table.name()),
-            )
-            .with_help("run it again")
-            .into());
-        }
-        let rewrites = self.kind == CommitKind::Compact
-            || self.replacement.as_ref().is_some_and(|replacement| replacement.base.is_some());
-        if rewrites && newest.schema().id != table.schema().id {
-            return Err(Error::new(
-                ErrorKind::Conflict,
-                format!("{} was altered while its rows were rewritten", table.name()),
-            )
-            .into());
-        }
+        table.hold_lock(lock).await?;
+        let newest = self.check_table(table).await?;
         self.check_files_remain(table).await?;
         for _ in 0..MAX_ATTEMPTS {
             let latest = table.latest_snapshot().await?;
-            if self.is_replay(table, latest.as_ref()).await? {
+            let latest = latest.as_ref();
+            if self.is_replay(table, latest).await? {
                 return Ok(None);
             }
-            let partitions = self.known_entries().map(|entry| entry.partition.clone()).collect();
-            let mut live = table.live_files_of(latest.as_ref(), &partitions).await?;
-            let mut delta = Vec::new();
-            if let Some(replacement) = &self.replacement {
-                delta = replacement.entries(table, latest.as_ref(), &partitions, &mut live).await?;
-            }
-            conflict::check(table, &live, &self.entries)?;
-            if self.kind != CommitKind::Compact {
-                renumber::renumber(staging, &live, &mut self.entries).await?;
-            }
-            delta.extend_from_slice(&self.entries);
-            if delta.is_empty() {
+            let delta = self.delta_after(staging, latest).await?;
+            if delta.entries.is_empty() && !(self.merges_manifests && latest.is_some()) {
                 return Ok(None);
             }
-            let lists = manifests::write(table, latest.as_ref(), &delta).await?;
-            let snapshot = self.snapshot(&newest, latest, &delta, &lists);
-            if publish(table, &snapshot).await? {
-                if snapshot.id == SnapshotId::FIRST {
-                    table.storage.write_hint(Hint::Earliest, snapshot.id).await;
-                }
-                table.storage.write_hint(Hint::Latest, snapshot.id).await;
+            let (index_manifest, index_files) =
+                delta.index.write(staging, latest, &delta.entries, self.replaces_partitions()).await?;
+            let lists = manifests::write(table, latest, &delta, self.merges_manifests).await?;
+            let snapshot = self.snapshot(&newest, latest, &delta, &lists, index_manifest);
+            self.named = delta
+                .entries
+                .into_iter()
+                .chain(delta.changelog)
+                .map(|entry| entry.file.name)
+                .chain(index_files)
+                .collect();
+            if publish::publish(table, &snapshot).await? {
                 return Ok(Some(snapshot));
             }
             table.storage.discard(lists.paths).await;
@@ -140,14 +168,83 @@ impl Change {
         .into())
     }
 
+    /// Returns the table with its newest schema, which must read the new files as they were meant.
+    async fn check_table(&self, table: &Table) -> Result<Table> {
+        let ((), newest) = futures::try_join!(table.check_not_dropped(), table.reopen_if_altered())?;
+        newest.check_writable()?;
+        let producer = (table.layout.mode.changelog != newest.layout.mode.changelog)
+            .then(|| "option 'changelog-producer'".into());
+        if let Some(setting) = table.layout.differs_in_meaning(&newest.layout, |_| true).or(producer) {
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                format!("{setting} of {} changed during the write", table.name()),
+            )
+            .with_help("run it again"));
+        }
+        // New rows are read through the schema they were written with, but a rewrite with an old schema
+        // would lose the values of new columns.
+        let rewrites = self.kind == CommitKind::Compact
+            || self.replacement.as_ref().is_some_and(|replacement| replacement.base.is_some());
+        if rewrites && newest.schema().id != table.schema().id {
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                format!("{} was altered while its rows were rewritten", table.name()),
+            ));
+        }
+        Ok(newest)
+    }
+
+    /// What to commit on top of `latest`.
+    async fn delta_after(&mut self, staging: &Staging, latest: Option<&Snapshot>) -> Result<Delta> {
+        let table = &staging.table;
+        let partitions = self.known_entries().map(|entry| entry.partition.clone()).collect();
+        let mut live = table.live_files_of(latest, &partitions).await?;
+        let mut removals = Vec::new();
+        if let Some(replacement) = &self.replacement {
+            removals = replacement.entries(table, latest, &partitions, &live).await?;
+            live = apply_entries(&live, &removals);
+        }
+        conflict::check(table, &live, &self.delta.entries)?;
+        if self.kind == CommitKind::Compact {
+            return Ok(self.delta.clone());
+        }
+
+        let vectors = table.vectors(latest).await?;
+        self.late_rows +=
+            late_rows::drop_late_rows(staging, &live, &vectors, &mut self.delta.entries).await?;
+        renumber::renumber(staging, &live, &mut self.delta.entries).await?;
+        if !self.only_moves_rows {
+            overflow::check(table, &live, &vectors, &self.delta.entries).await?;
+        }
+        let mut delta =
+            Delta { entries: [&removals[..], &self.delta.entries].concat(), ..self.delta.clone() };
+        if self.kind == CommitKind::Overwrite && table.layout.mode.looks_up {
+            // Readers must not see the old rows go before the new ones leave level 0.
+            let logs = !self.replaces_partitions();
+            delta.extend([crate::compact::promote(
+                staging,
+                apply_entries(&live, &self.delta.entries),
+                &vectors,
+                logs,
+            )
+            .await?]);
+            delta.entries = fold_entries(delta.entries.into_iter().map(Arc::new).collect())
+                .into_iter()
+                .map(Arc::unwrap_or_clone)
+                .collect();
+        }
+        Ok(delta)
+    }
+
     /// All but the removals of an overwrite, which depend on the newest snapshot.
     fn known_entries(&self) -> impl Iterator<Item = &ManifestEntry> {
-        self.replacement.iter().flat_map(Replacement::rewrites).chain(&self.entries)
+        self.replacement.iter().flat_map(Replacement::rewrites).chain(&self.delta.entries)
     }
 
     /// Orphan cleaning may have taken the files of a slow writer.
     async fn check_files_remain(&self, table: &Table) -> Result<()> {
-        let added = self.known_entries().filter(|entry| entry.kind == EntryKind::Add);
+        let added =
+            self.known_entries().chain(&self.delta.changelog).filter(|entry| entry.kind == EntryKind::Add);
         let paths = added
             .map(|entry| table.data_path(&BucketId::of(entry), &entry.file))
             .collect::<Result<Vec<_>>>()?;
@@ -172,77 +269,5 @@ impl Change {
             next = table.snapshot(SnapshotId(snapshot.id.0 - 1)).await?;
         }
         Ok(false)
-    }
-
-    fn snapshot(
-        &self,
-        table: &Table,
-        parent: Option<Snapshot>,
-        entries: &[ManifestEntry],
-        lists: &manifests::Lists,
-    ) -> Snapshot {
-        let signed = |entry: &ManifestEntry| {
-            entry.file.row_count as i64 * if entry.kind == EntryKind::Add { 1 } else { -1 }
-        };
-        let delta: i64 = entries.iter().map(signed).sum();
-        let parent = parent.as_ref();
-        Snapshot {
-            version: Snapshot::VERSION,
-            id: parent.map_or(SnapshotId::FIRST, |parent| parent.id.next()),
-            schema_id: parent.map_or(table.schema().id, |parent| parent.schema_id.max(table.schema().id)),
-            base_manifest_list: lists.base.0.clone(),
-            base_manifest_list_size: Some(lists.base.1),
-            delta_manifest_list: lists.delta.0.clone(),
-            delta_manifest_list_size: Some(lists.delta.1),
-            changelog_manifest_list: None,
-            index_manifest: parent.and_then(|parent| parent.index_manifest.clone()),
-            commit_user: self
-                .origin
-                .as_ref()
-                .map_or_else(|| format!("tarn-{}", table.runtime.new_id()), |origin| origin.user.clone()),
-            commit_identifier: self
-                .origin
-                .as_ref()
-                .map_or(Snapshot::BATCH_IDENTIFIER, |origin| origin.identifier),
-            commit_kind: self.kind,
-            // Time travel searches by time, so it must not run backwards with the clock.
-            time_millis: table.runtime.now_millis().max(parent.map_or(i64::MIN, |parent| parent.time_millis)),
-            total_record_count: Some(
-                parent.and_then(|parent| parent.total_record_count).unwrap_or(0) + delta,
-            ),
-            delta_record_count: Some(delta),
-            changelog_record_count: None,
-            watermark: parent.and_then(|parent| parent.watermark),
-            statistics: parent
-                .filter(|parent| parent.schema_id >= table.schema().id)
-                .and_then(|parent| parent.statistics.clone()),
-            next_row_id: parent.and_then(|parent| parent.next_row_id),
-        }
-    }
-}
-
-/// False if another snapshot has the id.
-async fn publish(table: &Table, snapshot: &Snapshot) -> std::result::Result<bool, Failure> {
-    let storage = &table.storage;
-    let outcome = storage.committer.publish(storage, snapshot).await;
-    if matches!(outcome, Ok(true)) {
-        return Ok(true);
-    }
-    // Even "it exists" may be about our own snapshot, if the store retried the request.
-    let uncertain = |error: Error| Failure {
-        error: error.with_help("the commit may have been made; look at the table's snapshots"),
-        may_have_landed: true,
-    };
-    match (table.snapshot(snapshot.id).await, outcome) {
-        (Ok(Some(found)), _) if found == *snapshot => {
-            // It may have appeared without being synced.
-            storage
-                .write(&storage.snapshot_path(snapshot.id)?, snapshot.encode())
-                .await
-                .map_err(uncertain)?;
-            Ok(true)
-        }
-        (Ok(Some(_)), _) | (Ok(None), Ok(_)) => Ok(false),
-        (_, Err(error)) | (Err(error), _) => Err(uncertain(error)),
     }
 }

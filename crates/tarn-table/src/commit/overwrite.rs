@@ -6,7 +6,7 @@ use tarn_format::{BinaryRow, CommitKind, EntryKind, ManifestEntry, Snapshot, Sna
 
 use crate::metadata::LiveFiles;
 use crate::scan::partition_matches;
-use crate::{CommitLock, Error, ErrorKind, Predicate, Result, Table};
+use crate::{Error, ErrorKind, Predicate, Result, Table};
 
 /// The partitions whose rows a commit replaces. An unpartitioned table is one partition.
 #[derive(Debug, Clone)]
@@ -29,31 +29,32 @@ pub(crate) struct Replacement {
     pub(crate) removal: Removal,
     /// If the new rows are computed from the table itself: its newest snapshot beforehand, if it had one.
     pub(crate) base: Option<Option<Snapshot>>,
-    /// The table's lock, if it has been held since `base`.
-    pub(crate) lock: Option<CommitLock>,
 }
 
 impl Replacement {
+    pub(crate) fn covers(&self, table: &Table, touched: &BTreeSet<BinaryRow>, partition: &BinaryRow) -> bool {
+        match &self.removal {
+            Removal::Partitions(Overwrite::All) => true,
+            Removal::Partitions(Overwrite::Matching(filter)) => {
+                partition_matches(&table.layout, filter, partition)
+            }
+            Removal::Partitions(Overwrite::Written) | Removal::Files(_) => touched.contains(partition),
+        }
+    }
+
     pub(super) fn rewrites(&self) -> &[ManifestEntry] {
         if let Removal::Files(entries) = &self.removal { entries } else { &[] }
     }
 
-    /// The entries to commit before the new files. `live` holds the `touched` partitions, and loses
-    /// the buckets that are replaced whole.
+    /// The entries to commit before the new files. `live` holds the `touched` partitions.
     pub(super) async fn entries(
         &self,
         table: &Table,
         latest: Option<&Snapshot>,
         touched: &BTreeSet<BinaryRow>,
-        live: &mut LiveFiles,
+        live: &LiveFiles,
     ) -> Result<Vec<ManifestEntry>> {
-        let in_scope = |entry: &ManifestEntry| match &self.removal {
-            Removal::Partitions(Overwrite::All) => true,
-            Removal::Partitions(Overwrite::Matching(filter)) => {
-                partition_matches(&table.layout, filter, entry)
-            }
-            Removal::Partitions(Overwrite::Written) | Removal::Files(_) => touched.contains(&entry.partition),
-        };
+        let in_scope = |entry: &ManifestEntry| self.covers(table, touched, &entry.partition);
         if let Some(base) = &self.base
             && changed_since(table, base.as_ref(), latest, in_scope).await?
         {
@@ -70,7 +71,7 @@ impl Replacement {
         for (bucket, entries) in table.live_files(latest, None, in_scope).await? {
             // A partition that cannot be decoded passes every filter.
             table.layout.decode(&bucket.partition, &table.layout.partition)?;
-            live.remove(&bucket);
+
             removed.extend(
                 entries.iter().map(|entry| ManifestEntry { kind: EntryKind::Delete, ..(**entry).clone() }),
             );
@@ -95,8 +96,16 @@ async fn changed_since(
     let id = |snapshot: Option<&Snapshot>| snapshot.map_or(0, |snapshot| snapshot.id.0);
     for id in id(base) + 1..=id(latest) {
         let Some(snapshot) = table.snapshot(SnapshotId(id)).await? else { return Ok(true) };
-        if snapshot.commit_kind != CommitKind::Compact
-            && !table.entries(&table.delta_manifests(&snapshot).await?, &in_scope).await?.is_empty()
+        // Where level 0 is hidden, it is a compaction that shows new rows.
+        let shows_rows =
+            |entry: &ManifestEntry| snapshot.commit_kind != CommitKind::Compact || entry.file.level == 0;
+        if (snapshot.commit_kind != CommitKind::Compact || table.layout.mode.hides_level_0)
+            && !table
+                .entries(&table.delta_manifests(&snapshot).await?, |entry| {
+                    in_scope(entry) && shows_rows(entry)
+                })
+                .await?
+                .is_empty()
         {
             return Ok(true);
         }

@@ -57,11 +57,7 @@ async fn rewrite(staging: &Staging, entry: &ManifestEntry, number: i64) -> Resul
         return Ok(vec![entry.clone()]);
     }
     let (table, bucket) = (&staging.table, BucketId::of(entry));
-    let request = ReadRequest {
-        columns: (0..table.layout.width()).collect(),
-        chunk_rows: 8192,
-        ..ReadRequest::default()
-    };
+    let request = ReadRequest::whole(&table.layout, &Default::default());
     let mut reader = FileReader::open(table, &bucket, &entry.file, &request).await?;
     let mut writer = DataWriter::new(staging, &bucket, 0, FileSource::Append);
     while let Some(chunk) = reader.next().await? {

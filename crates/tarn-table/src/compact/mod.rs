@@ -1,26 +1,31 @@
 //! Compaction: fewer, larger files that give the same rows.
 //!
 //! [`plan`] makes a task for a bucket, [`rewrite`] runs it, and all tasks are committed together.
-//! Writers never wait for it or conflict with it; two compactions of one bucket conflict, and the
-//! later one gives way.
+//! Writers do not wait for it or conflict with it; two compactions of one bucket conflict, and the
+//! later one gives way. Only in a table that looks rows up, where a write also changes what older
+//! files mean, does it hold the lock throughout.
 
+mod markers;
 mod plan;
 mod rewrite;
+mod sink;
 
 use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use tarn_format::{CommitKind, EntryKind, Snapshot, SnapshotId};
+use tarn_format::{BinaryRow, CommitKind, EntryKind, Snapshot, SnapshotId};
 
-use crate::commit::Change;
+use crate::commit::{Change, Delta};
 use crate::file::Staging;
-use crate::metadata::{BucketId, LiveFiles};
+use crate::metadata::{BucketId, LiveFiles, Vectors, apply_entries};
 use crate::scan::partition_matches;
-use crate::{Error, ErrorKind, Predicate, Result, Table};
+use crate::{CommitLock, Error, ErrorKind, Predicate, Result, Table};
 use plan::{Extent, Task};
 
 /// A requested compaction starts again this often if others keep beating it.
 const MAX_ATTEMPTS: usize = 20;
+/// How the commit user of a copy-on-write compaction starts, so that writers can count from it.
+const COPY_ON_WRITE: &str = "tarn-full";
 
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
@@ -34,29 +39,58 @@ pub struct Compacted {
 impl Table {
     /// Compacts every bucket fully, in the partitions that match.
     pub async fn compact(&self, partitions: Option<&Predicate>) -> Result<Compacted> {
-        self.compact_partitions(partitions, Extent::Full).await
+        self.compact_partitions(partitions, Extent::Full, "tarn").await
     }
 
     /// Compacts only as far as a writer would: the newer runs of buckets that have too many.
     pub async fn compact_minor(&self, partitions: Option<&Predicate>) -> Result<Compacted> {
-        self.compact_partitions(partitions, Extent::AsNeeded).await
+        self.compact_partitions(partitions, Extent::AsNeeded, "tarn").await
     }
 
-    async fn compact_partitions(&self, partitions: Option<&Predicate>, extent: Extent) -> Result<Compacted> {
+    /// Merges all manifests, which drops the entries of files that are gone. Returns the new snapshot.
+    pub async fn compact_manifests(&self) -> Result<Option<SnapshotId>> {
+        let table = self.reopen_if_altered().await?;
+        table.check_writable()?;
+        let mut change = Change::new(CommitKind::Compact, Delta::default());
+        change.merges_manifests = true;
+        Ok(change.commit(&Staging::new(&table), &mut None).await?.map(|snapshot| snapshot.id))
+    }
+
+    async fn compact_partitions(
+        &self,
+        partitions: Option<&Predicate>,
+        extent: Extent,
+        author: &'static str,
+    ) -> Result<Compacted> {
         self.check_writable()?;
         partitions.map_or(Ok(()), |filter| self.check_partition_filter(filter))?;
-        let mut attempt = 1;
-        loop {
-            let table = &self.reopen_if_altered().await?;
+        let once = async || {
+            let (mut lock, mut promoted) = (None, Compacted::default());
+            if self.layout.mode.looks_up {
+                promoted = self.promote_level_0(None, &mut lock).await?;
+            }
             // The filter's positions are those of this handle's schema.
-            let wanted =
-                |entry: &_| partitions.is_none_or(|filter| partition_matches(&self.layout, filter, entry));
-            let live = self
+            let wanted = |entry: &tarn_format::ManifestEntry| {
+                partitions.is_none_or(|filter| partition_matches(&self.layout, filter, &entry.partition))
+            };
+            let (live, vectors) = self
                 .with_latest(|snapshot| async move {
-                    self.live_files(snapshot.as_ref(), partitions, wanted).await
+                    Ok((
+                        self.live_files(snapshot.as_ref(), partitions, wanted).await?,
+                        self.vectors(snapshot.as_ref()).await?,
+                    ))
                 })
                 .await?;
-            match table.compact_buckets(live, extent).await {
+            let compacted = self
+                .reopen_if_altered()
+                .await?
+                .compact_buckets(live, &vectors, extent, author, &mut lock)
+                .await?;
+            Ok(if compacted.snapshot.is_some() { compacted } else { promoted })
+        };
+        let mut attempt = 1;
+        loop {
+            match once().await {
                 Err(error) if lost_race(&error) && attempt < MAX_ATTEMPTS => attempt += 1,
                 outcome => return outcome,
             }
@@ -69,6 +103,13 @@ impl Table {
         snapshot: &Snapshot,
         touched: &BTreeSet<BucketId>,
     ) -> Result<()> {
+        if self.is_copy_due(snapshot).await? {
+            return self.compact_partitions(None, Extent::Unsettled, COPY_ON_WRITE).await.map(drop);
+        }
+        // Promoting its rows has already made room.
+        if self.layout.mode.looks_up {
+            return Ok(());
+        }
         let compaction = async {
             let mut live = self
                 .live_files_of(
@@ -77,7 +118,14 @@ impl Table {
                 )
                 .await?;
             live.retain(|bucket, _| touched.contains(bucket));
-            self.compact_buckets(live, Extent::AsNeeded).await
+            self.compact_buckets(
+                live,
+                &self.vectors(Some(snapshot)).await?,
+                Extent::AsNeeded,
+                "tarn",
+                &mut None,
+            )
+            .await
         };
         match compaction.await {
             Err(error) if error.kind() == ErrorKind::Conflict => Ok(()),
@@ -91,32 +139,109 @@ impl Table {
         }
     }
 
-    async fn compact_buckets(&self, live: LiveFiles, extent: Extent) -> Result<Compacted> {
-        let tasks: Vec<Task> =
-            live.into_iter().flat_map(|(bucket, files)| Task::plan(self, bucket, files, extent)).collect();
-        if tasks.is_empty() {
-            return Ok(Compacted::default());
+    /// Whether `full-compaction.delta-commits` commits may have passed since the last such compaction.
+    async fn is_copy_due(&self, snapshot: &Snapshot) -> Result<bool> {
+        let Some(mut left) = self.layout.mode.full_compaction_commits else { return Ok(false) };
+        for id in (1..=snapshot.id.0).rev() {
+            match self.snapshot(SnapshotId(id)).await? {
+                Some(earlier) if earlier.commit_user.starts_with(COPY_ON_WRITE) => return Ok(false),
+                Some(earlier) if earlier.commit_kind == CommitKind::Compact => {}
+                Some(_) if left > 1 => left -= 1,
+                _ => return Ok(true),
+            }
+        }
+        Ok(false)
+    }
+
+    /// Moves the rows of a table that looks them up out of level 0, in these partitions or in all.
+    pub(crate) async fn promote_level_0(
+        &self,
+        partitions: Option<&BTreeSet<BinaryRow>>,
+        lock: &mut Option<CommitLock>,
+    ) -> Result<Compacted> {
+        self.hold_lock(lock).await?;
+        let table = self.reopen_if_altered().await?;
+        let latest = table.latest_snapshot().await?;
+        let live = match partitions {
+            Some(partitions) => table.live_files_of(latest.as_ref(), partitions).await?,
+            None => table.live_files(latest.as_ref(), None, |_| true).await?,
+        };
+        let staging = Staging::new(&table);
+        let delta = promote(&staging, live, &table.vectors(latest.as_ref()).await?, true).await;
+        commit(&staging, delta, "tarn", lock).await
+    }
+
+    async fn compact_buckets(
+        &self,
+        live: LiveFiles,
+        vectors: &Vectors,
+        extent: Extent,
+        author: &'static str,
+        lock: &mut Option<CommitLock>,
+    ) -> Result<Compacted> {
+        let mut tasks = Vec::new();
+        for (bucket, entries) in live {
+            tasks.extend(Task::plan(self, &bucket, &entries, vectors, extent).await?);
         }
         let staging = Staging::new(self);
-        let runs_each =
-            tasks.iter().map(|task| task.inputs.len()).max().unwrap_or(1).clamp(1, rewrite::fan_in(self));
-        let at_once = (self.runtime.memory.open_runs(self.layout.width()) / runs_each)
-            .clamp(1, 2 * self.runtime.threads());
-        let runs: Vec<_> = tasks.into_iter().map(|task| task.run(&staging)).collect();
-        let entries = match stream::iter(runs).buffer_unordered(at_once).try_concat().await {
-            Ok(entries) => entries,
-            Err(error) => {
-                staging.discard().await;
-                return Err(error);
-            }
-        };
-        let files_added = entries.iter().filter(|entry| entry.kind == EntryKind::Add).count();
-        let files_removed = entries.len() - files_added;
-        let snapshot = Change { kind: CommitKind::Compact, entries, origin: None, replacement: None }
-            .commit(&staging)
-            .await?;
-        Ok(Compacted { snapshot: snapshot.map(|snapshot| snapshot.id), files_removed, files_added })
+        commit(&staging, run_all(&staging, tasks).await, author, lock).await
     }
+}
+
+/// Merges each level-0 row of `live` with its predecessor, and puts it in a free level above that.
+pub(crate) async fn promote(
+    staging: &Staging,
+    mut live: LiveFiles,
+    vectors: &Vectors,
+    logs: bool,
+) -> Result<Delta> {
+    let table = &staging.table;
+    live.retain(|_, entries| entries.iter().any(|entry| entry.file.level == 0));
+    let mut delta = run_all(
+        staging,
+        live.iter()
+            .filter_map(|(bucket, entries)| Task::make_room(table, bucket, entries, vectors))
+            .collect(),
+    )
+    .await?;
+    let live = apply_entries(&live, &delta.entries);
+    delta.extend([run_all(
+        staging,
+        live.iter().map(|(bucket, entries)| Task::promotion(table, bucket, entries, vectors, logs)).collect(),
+    )
+    .await?]);
+    Ok(delta)
+}
+
+/// As many tasks run at once as there are cores for, and memory for their open runs.
+async fn run_all(staging: &Staging, tasks: Vec<Task>) -> Result<Delta> {
+    let table = &staging.table;
+    let runs_each =
+        tasks.iter().map(|task| task.inputs.len()).max().unwrap_or(1).clamp(1, rewrite::fan_in(table));
+    let at_once = (table.runtime.memory.open_runs(table.layout.width()) / runs_each)
+        .clamp(1, 2 * table.runtime.threads());
+    let runs: Vec<_> = tasks.into_iter().map(|task| task.run(staging)).collect();
+    stream::iter(runs).buffer_unordered(at_once).try_collect().await
+}
+
+async fn commit(
+    staging: &Staging,
+    delta: Result<Delta>,
+    author: &'static str,
+    lock: &mut Option<CommitLock>,
+) -> Result<Compacted> {
+    if delta.is_err() {
+        staging.discard().await;
+    }
+    let mut change = Change::new(CommitKind::Compact, delta?);
+    change.author = author;
+    let files_added = change.delta.entries.iter().filter(|entry| entry.kind == EntryKind::Add).count();
+    let files_removed = change.delta.entries.len() - files_added;
+    Ok(Compacted {
+        snapshot: change.commit(staging, lock).await?.map(|snapshot| snapshot.id),
+        files_removed,
+        files_added,
+    })
 }
 
 /// Another compaction replaced the input, and expiry may even have deleted it.

@@ -4,23 +4,27 @@
 //! The newest runs are merged until the next is larger than all of them together, so a row is
 //! rewritten about once for each doubling of the data after it.
 
-use serde::{Deserialize, Serialize};
-use tarn_format::DataFile;
+use std::collections::BTreeSet;
 
-use crate::Table;
-use crate::definition::Layout;
+use serde::{Deserialize, Serialize};
+use tarn_format::{DataFile, DeletionRange};
+
+use crate::definition::{Changelog, Layout};
 use crate::file::DataWriter;
 use crate::merge::newest_first;
-use crate::metadata::{BucketId, Entry};
+use crate::metadata::{BucketId, Entry, Vectors};
+use crate::{Result, Table};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Extent {
     AsNeeded,
+    /// In full, but only the buckets that were written since their last full compaction.
+    Unsettled,
     Full,
 }
 
 /// The work on one bucket: a plain value, so that any process can run it.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Task {
     pub(super) bucket: BucketId,
     pub(super) total_buckets: i32,
@@ -29,44 +33,174 @@ pub(super) struct Task {
     /// No older rows exist, so delete markers have nothing stored left to hide.
     pub(super) reaches_oldest: bool,
     /// Older level-0 files that only move, each to a free level.
-    pub(super) promotions: Vec<(DataFile, i32)>,
+    pub(super) moves: Vec<(DataFile, i32)>,
+    /// Files that stay, and in which the inputs' keys are looked up.
+    pub(super) older: Vec<DataFile>,
+    pub(super) vectors: Vec<DeletionRange>,
+    /// The inputs that may hold rows which no longer count, and so cannot just move.
+    pub(super) stale: BTreeSet<String>,
+    /// Writes a changelog, for which rows from this level up are the keys' earlier state.
+    pub(super) logs_against: Option<i32>,
 }
 
 impl Task {
-    pub(super) fn plan(table: &Table, bucket: BucketId, entries: Vec<Entry>, extent: Extent) -> Vec<Self> {
-        let total_buckets = entries[0].total_buckets;
-        let task = |inputs: &[&DataFile]| Self {
+    /// One with no input yet.
+    fn new(bucket: &BucketId, entries: &[Entry], vectors: &Vectors) -> Self {
+        Self {
             bucket: bucket.clone(),
-            total_buckets,
-            inputs: inputs.iter().copied().cloned().collect(),
+            total_buckets: entries[0].total_buckets,
+            inputs: Vec::new(),
             level: 0,
             reaches_oldest: false,
-            promotions: Vec::new(),
-        };
-        let mut files: Vec<&DataFile> = entries.iter().map(|entry| &entry.file).collect();
-        files.sort_by_key(|file| newest_first(file));
-        if table.layout.has_key() {
-            // The level-0 files of one flush share a writer and a sequence number, and are one run.
-            let same_run = |a: &&DataFile, b: &&DataFile| {
-                newest_first(a) == newest_first(b) && (a.level > 0 || writer_of(a) == writer_of(b))
-            };
-            return Vec::from_iter(plan_runs(
-                &table.layout,
-                &files.chunk_by(same_run).collect::<Vec<_>>(),
-                extent,
-                task,
-            ));
+            moves: Vec::new(),
+            older: Vec::new(),
+            vectors: entries.iter().filter_map(|entry| vectors.get(&entry.file.name)).cloned().collect(),
+            stale: BTreeSet::new(),
+            logs_against: None,
         }
-        let stretches = files.split(|file| is_large(table, file));
-        let picked = stretches.map(|small| match extent {
-            Extent::Full => small,
-            Extent::AsNeeded => {
-                &small
-                    [..runs_to_merge(&table.layout, &small.iter().map(|file| file.size).collect::<Vec<_>>())]
-            }
-        });
-        picked.filter(|files| files.len() > 1).map(task).collect()
     }
+
+    fn taking(&self, inputs: &[&DataFile]) -> Self {
+        Self { inputs: inputs.iter().copied().cloned().collect(), ..self.clone() }
+    }
+
+    pub(super) async fn plan(
+        table: &Table,
+        bucket: &BucketId,
+        entries: &[Entry],
+        vectors: &Vectors,
+        extent: Extent,
+    ) -> Result<Vec<Self>> {
+        let (layout, mut task) = (&table.layout, Self::new(bucket, entries, vectors));
+        let files = by_age(entries);
+        for file in files.iter().filter(|_| extent != Extent::AsNeeded) {
+            let written_with = table.schema_of(file.schema_id).await?;
+            let may_have_ended = layout.lifetime.as_ref().is_some_and(|lifetime| {
+                lifetime.may_end_in(layout, &written_with, file, table.runtime.now_millis())
+            });
+            task.stale
+                .extend((may_have_ended || vectors.contains_key(&file.name)).then(|| file.name.clone()));
+        }
+        if layout.has_key() {
+            let runs = runs(&files);
+            let is_settled = |file: &&DataFile| {
+                file.level
+                    >= layout.options.top_level - i32::from(file.delete_row_count == Some(file.row_count))
+            };
+            let count = match extent {
+                Extent::Unsettled if files.iter().all(is_settled) => 0,
+                Extent::AsNeeded => runs_to_merge(layout, &sizes(&runs), layout.options.compaction_trigger),
+                _ => runs.len(),
+            };
+            return Ok(Vec::from_iter(task.merging(layout, &runs, count)));
+        }
+        let is_stale = |file: &&DataFile| task.stale.contains(&file.name);
+        let stretches = files.split(|file| is_large(table, file) && !is_stale(file));
+        let picked = stretches.map(|small| match extent {
+            Extent::AsNeeded => {
+                &small[..runs_to_merge(
+                    layout,
+                    &small.iter().map(|file| file.size).collect::<Vec<_>>(),
+                    layout.options.compaction_trigger,
+                )]
+            }
+            _ => small,
+        });
+        Ok(picked
+            .filter(|files| files.len() > 1 || files.iter().any(is_stale))
+            .map(|files| task.taking(files))
+            .collect())
+    }
+
+    /// Frees level 1 for the rows of level 0, by merging some of the runs above it.
+    pub(super) fn make_room(
+        table: &Table,
+        bucket: &BucketId,
+        entries: &[Entry],
+        vectors: &Vectors,
+    ) -> Option<Self> {
+        let (layout, mut files) = (&table.layout, by_age(entries));
+        files.retain(|file| file.level > 0);
+        let runs = runs(&files);
+        let trigger = if files.first()?.level == 1 { runs.len() } else { layout.options.compaction_trigger };
+        Self::new(bucket, entries, vectors).merging(
+            layout,
+            &runs,
+            runs_to_merge(layout, &sizes(&runs), trigger),
+        )
+    }
+
+    /// Takes all of level 0 to just below the lowest level in use.
+    pub(super) fn promotion(
+        table: &Table,
+        bucket: &BucketId,
+        entries: &[Entry],
+        vectors: &Vectors,
+        logs: bool,
+    ) -> Self {
+        let (inputs, older): (Vec<_>, Vec<_>) =
+            by_age(entries).into_iter().cloned().partition(|file| file.level == 0);
+        Self {
+            level: older.first().map_or(table.layout.options.top_level, |file| file.level - 1),
+            reaches_oldest: older.is_empty(),
+            logs_against: (logs && table.layout.mode.changelog == Changelog::Lookup).then_some(1),
+            inputs,
+            older,
+            ..Self::new(bucket, entries, vectors)
+        }
+    }
+
+    /// Merges at least the newest `count` of `runs`. Every level-0 file is merged or moved, so two
+    /// compactions that start from the same level 0 always conflict.
+    fn merging(&self, layout: &Layout, runs: &[&[&DataFile]], mut count: usize) -> Option<Self> {
+        let top = runs.last().filter(|_| count > 0)?[0].level.max(layout.options.top_level);
+        let retracts = |run: &&[&DataFile]| run.iter().any(|file| file.delete_row_count != Some(0));
+        let logs = layout.mode.changelog == Changelog::FullCompaction;
+        let loses_retractions = |count: usize| {
+            layout.retractions_need_history() && !layout.mode.looks_up && runs[..count].iter().any(retracts)
+        };
+        while count < runs.len() {
+            let rest = &runs[count..];
+            let (unlevelled, levelled) = rest.split_at(rest.partition_point(|run| run[0].level == 0));
+            // The top level is read without merging by some engines, so it holds no delete markers. Nor
+            // does it hold rows that a changelog has yet to tell of.
+            let spares_top = logs || runs.last().is_some_and(retracts);
+            let highest_free = levelled.first().map_or(top - i32::from(spares_top), |run| run[0].level - 1);
+            let level = highest_free - unlevelled.len() as i32;
+            if level > 0 && !loses_retractions(count) {
+                let moves = unlevelled
+                    .iter()
+                    .zip(level + 1..)
+                    .flat_map(|(run, level)| run.iter().map(move |file| ((*file).clone(), level)));
+                return Some(Self { level, moves: moves.collect(), ..self.taking(&runs[..count].concat()) });
+            }
+            count += 1;
+        }
+        Some(Self {
+            level: top,
+            reaches_oldest: true,
+            logs_against: logs.then_some(top),
+            ..self.taking(&runs.concat())
+        })
+    }
+}
+
+/// Newest first.
+fn by_age(entries: &[Entry]) -> Vec<&DataFile> {
+    let mut files: Vec<&DataFile> = entries.iter().map(|entry| &entry.file).collect();
+    files.sort_by_key(|file| newest_first(file));
+    files
+}
+
+/// The level-0 files of one flush share a writer and a sequence number, and are one run.
+fn runs<'a>(files: &'a [&'a DataFile]) -> Vec<&'a [&'a DataFile]> {
+    files
+        .chunk_by(|a, b| newest_first(a) == newest_first(b) && (a.level > 0 || writer_of(a) == writer_of(b)))
+        .collect()
+}
+
+fn sizes(runs: &[&[&DataFile]]) -> Vec<u64> {
+    runs.iter().map(|run| run.iter().map(|file| file.size).sum()).collect()
 }
 
 /// File names end in a count of their writer's files.
@@ -80,58 +214,19 @@ pub(super) fn is_large(table: &Table, file: &DataFile) -> bool {
 }
 
 /// How many of the newest runs to merge, given their sizes.
-fn runs_to_merge(layout: &Layout, sizes: &[u64]) -> usize {
+fn runs_to_merge(layout: &Layout, sizes: &[u64], trigger: usize) -> usize {
     let options = &layout.options;
-    let Some((oldest, newer)) = sizes.split_last().filter(|_| sizes.len() >= options.compaction_trigger)
-    else {
+    let Some((oldest, newer)) = sizes.split_last().filter(|_| sizes.len() >= trigger) else {
         return 0;
     };
     if newer.iter().sum::<u64>() * 100 > oldest * options.amplification_percent {
         return sizes.len();
     }
-    let mut count = sizes.len() + 2 - options.compaction_trigger;
+    let mut count = (sizes.len() + 2 - trigger).min(sizes.len());
     let mut merged: u64 = sizes[..count].iter().sum();
     while sizes.get(count).is_some_and(|next| merged * (100 + options.size_ratio_percent) >= next * 100) {
         merged += sizes[count];
         count += 1;
     }
     count
-}
-
-/// `runs` are newest first. Every level-0 file is merged or promoted, so two compactions that start
-/// from the same level 0 always conflict.
-fn plan_runs(
-    layout: &Layout,
-    runs: &[&[&DataFile]],
-    extent: Extent,
-    task: impl Fn(&[&DataFile]) -> Task,
-) -> Option<Task> {
-    let top = runs.last()?[0].level.max(layout.options.top_level);
-    let mut count = match extent {
-        Extent::Full => runs.len(),
-        Extent::AsNeeded => runs_to_merge(
-            layout,
-            &runs.iter().map(|run| run.iter().map(|file| file.size).sum()).collect::<Vec<_>>(),
-        ),
-    };
-    if count == 0 {
-        return None;
-    }
-    while count < runs.len() {
-        let rest = &runs[count..];
-        let (unlevelled, levelled) = rest.split_at(rest.partition_point(|run| run[0].level == 0));
-        // The top level is read without merging by some engines, so it holds no delete markers.
-        let oldest_retracts = runs[runs.len() - 1].iter().any(|file| file.delete_row_count != Some(0));
-        let highest_free = levelled.first().map_or(top - i32::from(oldest_retracts), |run| run[0].level - 1);
-        let level = highest_free - unlevelled.len() as i32;
-        if level > 0 {
-            let promotions = unlevelled
-                .iter()
-                .zip(level + 1..)
-                .flat_map(|(run, level)| run.iter().map(move |file| ((*file).clone(), level)));
-            return Some(Task { level, promotions: promotions.collect(), ..task(&runs[..count].concat()) });
-        }
-        count += 1;
-    }
-    Some(Task { level: top, reaches_oldest: true, ..task(&runs.concat()) })
 }

@@ -1,17 +1,21 @@
-//! Runs one compaction task, and returns the manifest entries that apply it.
+//! Runs one compaction task, and returns what to commit for it.
 //!
-//! Large files that overlap nothing only change level. In a table ordered by event time, a late row
-//! may still arrive for a deleted key, so delete markers outlive the rows they hid: for
-//! `tarn.delete-retention`, in files of their own just below the top level.
+//! Large files that overlap nothing only change level.
 
-use arrow::buffer::BooleanBuffer;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
 use futures::TryStreamExt;
-use tarn_format::{DataFile, EntryKind, FileSource, ManifestEntry};
+use tarn_format::{DataFile, DeletionVector, EntryKind, FileSource};
 
+use super::markers::Markers;
 use super::plan::{Task, is_large};
-use crate::definition::Layout;
+use super::sink::{Sink, Sorter};
+use crate::commit::Delta;
 use crate::file::{DataWriter, ReadRequest, Staging};
-use crate::merge::{Chunk, Section, Window, merge_section};
+use crate::lookup::Bucket;
+use crate::merge::{Section, Window, merge_section};
+use crate::metadata::Vectors;
 use crate::write::sequence;
 use crate::{Result, Table};
 
@@ -21,65 +25,74 @@ pub(super) fn fan_in(table: &Table) -> usize {
 }
 
 impl Task {
-    pub(super) async fn run(self, staging: &Staging) -> Result<Vec<ManifestEntry>> {
-        let table = &staging.table;
-        let mut outputs =
-            if self.is_settled(table) { self.inputs.clone() } else { self.rewrite(staging).await? };
+    pub(super) async fn run(self, staging: &Staging) -> Result<Delta> {
+        let (table, mut delta, mut sink) = (&staging.table, Delta::default(), Sink::new(&self, staging));
+        if self.is_settled(table) {
+            return Ok(delta);
+        }
+        let mut outputs = if self.older.is_empty() {
+            self.rewrite(staging, &mut sink).await?
+        } else {
+            let (outputs, vectors) = self.look_up(staging, &mut sink).await?;
+            delta.index.vectors.extend((!vectors.is_empty()).then(|| (self.bucket.clone(), vectors)));
+            outputs
+        };
+        outputs.extend(sink.markers.finish().await?);
         if !table.layout.has_key() {
             sequence::count_rows(
                 &mut outputs,
                 self.inputs.iter().map(|file| file.min_sequence).min().unwrap_or(0),
             );
         }
-        let entry = |kind, file| ManifestEntry {
-            kind,
-            partition: self.bucket.partition.clone(),
-            bucket: self.bucket.bucket,
-            total_buckets: self.total_buckets,
-            file,
-        };
         let changed = |these: &[DataFile], those: &[DataFile]| -> Vec<DataFile> {
-            let those: std::collections::HashSet<_> =
-                those.iter().map(|file| (&file.name, file.level)).collect();
+            let those: HashSet<_> = those.iter().map(|file| (&file.name, file.level)).collect();
             these.iter().filter(|file| !those.contains(&(&file.name, file.level))).cloned().collect()
         };
         let removed = changed(&self.inputs, &outputs)
             .into_iter()
-            .chain(self.promotions.iter().map(|(file, _)| file.clone()));
+            .chain(self.moves.iter().map(|(file, _)| file.clone()));
         let added = changed(&outputs, &self.inputs)
             .into_iter()
-            .chain(self.promotions.iter().map(|(file, level)| DataFile { level: *level, ..file.clone() }));
-        Ok(removed
-            .map(|file| entry(EntryKind::Delete, file))
-            .chain(added.map(|file| entry(EntryKind::Add, file)))
-            .collect())
+            .chain(self.moves.iter().map(|(file, level)| DataFile { level: *level, ..file.clone() }));
+        delta.entries = [
+            self.bucket.entries(EntryKind::Delete, self.total_buckets, removed),
+            self.bucket.entries(EntryKind::Add, self.total_buckets, added),
+        ]
+        .concat();
+        delta.changelog =
+            self.bucket.entries(EntryKind::Add, self.total_buckets, sink.changelog.finish().await?);
+        Ok(delta)
     }
 
-    /// Whether the input is what a full compaction leaves, with no marker due to be dropped.
+    fn vectors(&self) -> Vectors {
+        Arc::new(self.vectors.iter().map(|range| (range.data_file.clone(), range.clone())).collect())
+    }
+
+    /// Whether the input is what a full compaction leaves, with nothing due to be dropped.
     fn is_settled(&self, table: &Table) -> bool {
-        let markers = Markers::of(table);
         let in_place = |file: &DataFile| match file.delete_row_count {
-            Some(0) => file.level == self.level,
-            retractions => {
-                retractions == Some(file.row_count)
-                    && file.level == self.level - 1
-                    && sequence::written_millis(file.min_sequence).is_some()
-                    && markers.keeps(file.min_sequence)
-            }
+            Some(0) => file.level == self.level && !self.stale.contains(&file.name),
+            _ => file.level == self.level - 1 && Markers::of(table).keeps_all(file),
         };
-        self.reaches_oldest && self.inputs.iter().all(in_place)
+        self.reaches_oldest && self.vectors.is_empty() && self.inputs.iter().all(in_place)
     }
 
-    async fn rewrite(&self, staging: &Staging) -> Result<Vec<DataFile>> {
+    async fn rewrite(&self, staging: &Staging, sink: &mut Sink) -> Result<Vec<DataFile>> {
         let table = &staging.table;
-        let is_clean = |section: &Section| matches!(&section.runs[..], [run] if !self.reaches_oldest || run[0].delete_row_count == Some(0));
+        let can_move = |file: &DataFile| {
+            (!self.reaches_oldest || file.delete_row_count == Some(0))
+                && !self.stale.contains(&file.name)
+                && self.logs_against.is_none_or(|logged| file.level >= logged)
+        };
+        let is_clean = |section: &Section| section.is_one_run() && section.files().all(can_move);
         let stands_alone =
             |section: &Section| is_clean(section) && section.files().all(|file| is_large(table, file));
-        let sections = Section::split(&table.layout, self.inputs.clone())?;
-
+        let (request, sorter) =
+            (ReadRequest::whole(&table.layout, &self.vectors()), Sorter::new(self, staging));
         let mut outputs = Vec::new();
-        let mut markers = DataWriter::new(staging, &self.bucket, self.level - 1, FileSource::Compact);
-        for group in sections.chunk_by(|a, b| !stands_alone(a) && !stands_alone(b)) {
+        for group in Section::split(&table.layout, self.inputs.clone())?
+            .chunk_by(|a, b| !stands_alone(a) && !stands_alone(b))
+        {
             if let [only] = group
                 && is_clean(only)
             {
@@ -88,102 +101,96 @@ impl Task {
             }
             let mut rows = DataWriter::new(staging, &self.bucket, self.level, FileSource::Compact);
             for section in group {
-                let section = self.narrow(staging, section.clone()).await?;
-                self.merge_into(table, section, &mut rows, self.reaches_oldest.then_some(&mut markers))
-                    .await?;
+                let (section, sorter) =
+                    (self.narrow(staging, section.clone(), &request).await?, sorter.clone());
+                sink.drain(
+                    merge_section(table, self.bucket.clone(), section, request.clone(), move |window| {
+                        sorter.sort(window)
+                    }),
+                    &mut rows,
+                )
+                .await?;
             }
             outputs.extend(rows.finish().await?);
         }
-        outputs.extend(markers.finish().await?);
         Ok(outputs)
     }
 
-    /// Merges neighbouring runs into scratch files until few enough are left.
-    async fn narrow(&self, staging: &Staging, mut section: Section) -> Result<Section> {
-        let fan_in = fan_in(&staging.table);
-        while section.runs.len() > fan_in {
+    /// Merges neighbouring level-0 runs into scratch files until few enough are left.
+    async fn narrow(
+        &self,
+        staging: &Staging,
+        mut section: Section,
+        request: &ReadRequest,
+    ) -> Result<Section> {
+        let (table, fan_in) = (&staging.table, fan_in(&staging.table));
+        if table.layout.retractions_need_history()
+            && section.files().any(|file| file.delete_row_count != Some(0))
+        {
+            return Ok(section);
+        }
+        let levelled = section
+            .runs
+            .split_off(section.runs.iter().take_while(|run| run.iter().all(|file| file.level == 0)).count());
+        while section.runs.len() > fan_in.saturating_sub(levelled.len()).max(1) {
             let mut runs = Vec::new();
             for neighbours in section.runs.chunks(fan_in) {
                 let mut scratch = DataWriter::new(staging, &self.bucket, 0, FileSource::Compact);
-                self.merge_into(&staging.table, Section { runs: neighbours.to_vec() }, &mut scratch, None)
-                    .await?;
+                let mut chunks = merge_section(
+                    table,
+                    self.bucket.clone(),
+                    Section { runs: neighbours.to_vec() },
+                    request.clone(),
+                    Window::into_chunk,
+                );
+                while let Some(chunk) = chunks.try_next().await? {
+                    scratch.write(chunk).await?;
+                }
                 runs.push(scratch.finish().await?);
             }
             section = Section { runs };
         }
+        section.runs.extend(levelled);
         Ok(section)
     }
 
-    /// With `markers`, retractions are taken out of `rows`, and those to be kept go there.
-    async fn merge_into(
+    /// Completes the inputs' rows from the older files. Also returns the vectors that then mark those.
+    async fn look_up(
         &self,
-        table: &Table,
-        section: Section,
-        rows: &mut DataWriter,
-        mut markers: Option<&mut DataWriter>,
-    ) -> Result<()> {
-        let layout = table.layout.clone();
-        let request = ReadRequest {
-            columns: (0..layout.width()).collect(),
-            with_sequence: true,
-            ..ReadRequest::default()
+        staging: &Staging,
+        sink: &mut Sink,
+    ) -> Result<(Vec<DataFile>, BTreeMap<String, DeletionVector>)> {
+        let (table, sorter) = (&staging.table, Sorter::new(self, staging));
+        let bucket = Bucket {
+            table: table.clone(),
+            id: self.bucket.clone(),
+            files: [&self.inputs[..], &self.older].concat(),
+            vectors: self.vectors(),
         };
-        let policy = markers.is_some().then(|| Markers::of(table));
-        let mut windows =
-            merge_section(table, self.bucket.clone(), section, request, move |window: Window| {
-                let chunk = window.into_chunk()?;
-                match policy {
-                    Some(policy) if chunk.kinds.is_some() => {
-                        policy.separate(&layout, chunk).map(|(rows, markers)| (rows, Some(markers)))
-                    }
-                    _ => Ok((chunk, None)),
+        let mut rows = DataWriter::new(staging, &self.bucket, self.level, FileSource::Compact);
+        let mut vectors: BTreeMap<String, DeletionVector> = BTreeMap::new();
+        let mut key_sets = bucket.only(|file| file.level == 0).key_sets()?;
+        while let Some(keys) = key_sets.try_next().await? {
+            let sorter = sorter.clone();
+            sink.drain(
+                bucket.merge(Some(&keys), (0..table.layout.width()).collect(), move |window| {
+                    sorter.sort(window)
+                })?,
+                &mut rows,
+            )
+            .await?;
+            for file in self.older.iter().filter(|_| table.layout.mode.has_vectors) {
+                if keys.may_be_in(file)? {
+                    bucket.locate(file, &keys, vectors.entry(file.name.clone()).or_default()).await?;
                 }
-            });
-        while let Some((chunk, kept)) = windows.try_next().await? {
-            rows.write(chunk).await?;
-            if let (Some(markers), Some(kept)) = (&mut markers, kept) {
-                markers.write(kept).await?;
             }
         }
-        Ok(())
-    }
-}
-
-/// Which delete markers are still needed once nothing older is stored.
-#[derive(Clone, Copy)]
-struct Markers {
-    /// `None` where arrival decides, since a later row then wins anyway.
-    written_since_millis: Option<i64>,
-}
-
-impl Markers {
-    fn of(table: &Table) -> Self {
-        let since = table.runtime.now_millis().saturating_sub(table.layout.options.delete_retention_millis);
-        Self { written_since_millis: table.layout.orders_by_time().then_some(since) }
-    }
-
-    /// Another engine's marker is of unknown age, and stays.
-    fn keeps(self, sequence_number: i64) -> bool {
-        self.written_since_millis.is_some_and(|since| {
-            sequence::written_millis(sequence_number).is_none_or(|written| written > since)
-        })
-    }
-
-    /// The visible rows, and the markers to keep with only their keys and event times.
-    fn separate(self, layout: &Layout, chunk: Chunk) -> Result<(Chunk, Chunk)> {
-        let retractions = chunk.retractions();
-        let kept = BooleanBuffer::collect_bool(chunk.rows, |row| {
-            retractions.value(row) && self.keeps(chunk.sequence_number(row))
-        });
-        let mut markers = chunk.clone();
-        for (column, array) in markers.columns.iter_mut().enumerate() {
-            if layout.is_nullable(column)
-                && !layout.is_identifying(column)
-                && !layout.time_columns().any(|time| time == column)
-            {
-                *array = None;
+        vectors.retain(|_, vector| vector.count() > 0);
+        for range in &self.vectors {
+            if let Some(vector) = vectors.get_mut(&range.data_file) {
+                table.deletion_vector(range).await?.rows().for_each(|row| vector.insert(row));
             }
         }
-        Ok((chunk.keep(&!&retractions)?.without_unused_text(), markers.keep(&kept)?.without_unused_text()))
+        Ok((rows.finish().await?, vectors))
     }
 }

@@ -9,6 +9,7 @@ use tarn_format::{Field, TableSchema, TypeKind};
 use super::known_options::{check_spelling, field_option};
 use super::options::split_list;
 use super::{COLUMN_LISTS, Layout, check_columns, complete_options, respell_option, support};
+use crate::runtime::Extensions;
 use crate::values::{conform, default_text, same_name, widens};
 use crate::{Error, Result};
 
@@ -42,6 +43,7 @@ pub(crate) fn alter(
     changes: Vec<SchemaChange>,
     filled: Option<&BTreeSet<i32>>,
     now_millis: i64,
+    extensions: &Extensions,
 ) -> Result<Layout> {
     let mut schema = layout.schema.successor(now_millis);
     for change in changes {
@@ -49,7 +51,7 @@ pub(crate) fn alter(
     }
     check_columns(&schema.fields)?;
     complete_options(&mut schema);
-    let altered = Layout::new(schema)?;
+    let altered = Layout::new(schema, extensions)?;
     support::check_altered(layout, &altered)?;
     if let Some(setting) =
         filled.and_then(|filled| layout.differs_in_meaning(&altered, |id| filled.contains(&id)))
@@ -132,7 +134,7 @@ fn set_option(schema: &mut TableSchema, key: String, value: Option<String>) -> R
     if !schema.options.contains_key(&key) {
         check_spelling(&key)?;
     }
-    let (key, respelt) = respell_option(schema, key, value.as_deref().unwrap_or_default().trim().into())?;
+    let (key, respelt) = respell_option(schema, key, value.clone().unwrap_or_default())?;
     let value = value.map(|_| respelt);
     if ["primary-key", "partition"].contains(&key.as_str()) {
         return Err(Error::invalid(format!("option '{key}' cannot change"))

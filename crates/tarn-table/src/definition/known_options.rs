@@ -2,7 +2,8 @@
 
 use crate::{Error, Result, closest};
 
-const TARN_OPTIONS: [&str; 1] = ["tarn.delete-retention"];
+const TARN_OPTIONS: [&str; 4] =
+    ["tarn.delete-retention", "tarn.max-future-skew", "tarn.row-filter", super::layout::MOVING_SEQUENCE];
 
 /// What may follow `fields.<column>.`.
 const FIELD_OPTIONS: [&str; 11] = [

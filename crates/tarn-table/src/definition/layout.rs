@@ -5,11 +5,18 @@ use std::sync::Arc;
 use arrow::datatypes::{Schema, SchemaRef};
 use tarn_format::{BinaryRow, Datum, TableSchema, TypeKind};
 
-use super::aggregators::{Aggregator, aggregators};
+use super::aggregators::{Aggregator, Function};
+use super::lifetime::Lifetime;
+use super::mode::Mode;
 use super::options::{Options, StatsMode, Stored, split_list};
 use super::{find_column, find_columns, known_options, support};
+use crate::runtime::Extensions;
 use crate::values::arrow_field;
-use crate::{Error, Result};
+use crate::{Error, Result, RowKind};
+
+/// Where keys move between partitions, Java Paimon cannot open a table with `sequence.field`, so that
+/// is stored under this name. Only the writer heeds it, by dropping the rows that lose.
+pub(super) const MOVING_SEQUENCE: &str = "tarn.sequence.field";
 
 #[derive(Debug)]
 pub(crate) struct Layout {
@@ -24,10 +31,14 @@ pub(crate) struct Layout {
     /// `sequence.field`: orders a key's rows before arrival does.
     pub(crate) sequence: Vec<usize>,
     pub(crate) sequence_descending: bool,
-    /// Rows count only once compacted, and then each key is in one file, so nothing is merged.
-    pub(crate) hides_level_0: bool,
-    /// Above level 0, a row already includes its key's rows in higher levels.
-    pub(crate) stores_complete_rows: bool,
+    /// By table position. In a partial update, only grouped columns have one.
+    pub(crate) aggregators: Vec<Option<Aggregator>>,
+    /// `remove-record-on-delete`: a `-D` forgets all that its key held.
+    pub(crate) removes_on_delete: bool,
+    /// The primary key lacks a partition column, so a key has to be looked for in every partition.
+    pub(crate) moves_keys: bool,
+    pub(crate) mode: Mode,
+    pub(crate) lifetime: Option<Lifetime>,
     pub(crate) row_kind: Option<usize>,
     pub(crate) stats_modes: Vec<StatsMode>,
 }
@@ -37,7 +48,7 @@ pub(crate) struct Layout {
 pub(crate) enum Engine {
     Deduplicate,
     PartialUpdate(Vec<SequenceGroup>),
-    Aggregation(Vec<Aggregator>),
+    Aggregation,
     FirstRow,
 }
 
@@ -46,11 +57,13 @@ pub(crate) enum Engine {
 pub(crate) struct SequenceGroup {
     pub(crate) order: Vec<usize>,
     pub(crate) values: Vec<usize>,
+    /// `remove-record-on-sequence-group` names it: its delete removes the whole row.
+    pub(crate) removes_row: bool,
 }
 
 impl Layout {
     /// Refuses a table whose rows we could misread.
-    pub(crate) fn new(schema: TableSchema) -> Result<Self> {
+    pub(crate) fn new(schema: TableSchema, extensions: &Extensions) -> Result<Self> {
         let stored = Stored(&schema.options);
         support::check_readable(stored)?;
         let listed = |key: &str| {
@@ -74,25 +87,31 @@ impl Layout {
         {
             None | Some("deduplicate") => Engine::Deduplicate,
             Some("partial-update") => Engine::PartialUpdate(sequence_groups(&schema)?),
-            Some("aggregation") => Engine::Aggregation(aggregators(&schema, &listed("sequence.field")?)?),
+            Some("aggregation") => Engine::Aggregation,
             Some(_) => Engine::FirstRow,
         };
-        let hides_level_0 = matches!(engine, Engine::FirstRow)
-            || !key.is_empty() && stored.flag("deletion-vectors.enabled")? == Some(true);
-        let looks_up =
-            stored.text("changelog-producer").is_some_and(|producer| producer.eq_ignore_ascii_case("lookup"));
-        let layout = Self {
-            hides_level_0,
-            stores_complete_rows: looks_up || stored.flag("force-lookup")? == Some(true),
+        let removes_on_delete = match engine {
+            Engine::PartialUpdate(_) => stored.flag("partial-update.remove-record-on-delete")?,
+            Engine::Aggregation => stored.flag("aggregation.remove-record-on-delete")?,
+            _ => None,
+        };
+        let mode = Mode::parse(stored, !key.is_empty(), matches!(engine, Engine::FirstRow))?;
+        let mut layout = Self {
+            aggregators: Vec::new(),
+            removes_on_delete: removes_on_delete == Some(true),
+            moves_keys: !key.is_empty()
+                && schema.partition_keys.iter().any(|column| !schema.primary_keys.contains(column)),
+            lifetime: Lifetime::parse(&schema, extensions)?,
             arrow: Arc::new(Schema::new(schema.fields.iter().map(arrow_field).collect::<Vec<_>>())),
-            options: Options::parse(stored, !key.is_empty())?,
+            options: Options::parse(stored, !key.is_empty(), mode.looks_up)?,
+            mode,
             bucket_key: Some(listed("bucket-key")?)
                 .filter(|columns| !columns.is_empty())
                 .unwrap_or_else(|| key.clone()),
             partition,
             key,
             engine,
-            sequence: listed("sequence.field")?,
+            sequence: [listed("sequence.field")?, listed(MOVING_SEQUENCE)?].concat(),
             sequence_descending: stored.choice("sequence.field.sort-order", &["ascending", "descending"])?
                 == Some("descending"),
             row_kind: listed("rowkind.field")?.first().copied(),
@@ -103,6 +122,8 @@ impl Layout {
                 .collect::<Result<_>>()?,
             schema,
         };
+        layout.aggregators =
+            (0..layout.width()).map(|column| layout.aggregator(column, extensions)).collect::<Result<_>>()?;
         let compared = [&layout.partition, &layout.key, &layout.bucket_key].into_iter().flatten().copied();
         if let Some(column) =
             compared.chain(layout.time_columns()).find(|column| layout.kind(*column).is_nested())
@@ -117,12 +138,51 @@ impl Layout {
         Ok(layout)
     }
 
+    fn aggregator(&self, column: usize, extensions: &Extensions) -> Result<Option<Aggregator>> {
+        let (stored, field) = (Stored(&self.schema.options), &self.schema.fields[column]);
+        let name = match (&self.engine, Aggregator::name_for(stored, field)) {
+            _ if self.is_identifying(column) => return Ok(None),
+            (Engine::Aggregation, _) if self.sequence.contains(&column) => "last_value",
+            (Engine::Aggregation, name) => name.unwrap_or("last_non_null_value"),
+            (Engine::PartialUpdate(groups), Some(name))
+                if groups.iter().any(|group| group.values.contains(&column)) =>
+            {
+                name
+            }
+            (Engine::PartialUpdate(_), Some(name))
+                if name != "last_non_null_value" && !self.is_time(column) =>
+            {
+                return Err(Error::invalid(format!(
+                    "in a partial update, {name} of {} needs a sequence group",
+                    field.name
+                ))
+                .with_help(format!(
+                    "add 'fields.<time column>.sequence-group' = '{}', or use 'merge-engine' = 'aggregation'",
+                    field.name
+                )));
+            }
+            _ => return Ok(None),
+        };
+        let aggregator = Aggregator::new(name, field, stored, extensions)?;
+        // Java Paimon keeps these from starting again after a delete, until it compacts.
+        if matches!(aggregator.function, Function::First | Function::FirstNonNull) && self.removes_rows() {
+            return Err(Error::unsupported(format!("beside a remove-record option, {name} of {} would depend on when the table is compacted", field.name))
+                .with_help("use min of an event time, or 'sequence.field.sort-order' = 'descending' in a table of its own"));
+        }
+        Ok(Some(aggregator))
+    }
+
     pub(crate) fn check_writable(&self) -> Result<()> {
         support::check_writable(self)
     }
 
     pub(crate) fn has_key(&self) -> bool {
         !self.key.is_empty()
+    }
+
+    /// With the partition columns that belong to it.
+    pub(crate) fn primary_key(&self) -> Vec<usize> {
+        self.schema.primary_keys.iter().filter_map(|name| self.schema.position(name)).collect()
     }
 
     pub(crate) fn width(&self) -> usize {
@@ -157,8 +217,56 @@ impl Layout {
         }
     }
 
+    /// Whether a delete can make the merge forget a key's earlier rows.
+    pub(crate) fn removes_rows(&self) -> bool {
+        self.removes_on_delete || self.removes_by_group()
+    }
+
+    /// Whether a row of this kind, if it wins, leaves nothing of its key.
+    pub(crate) fn removes(&self, kind: RowKind) -> bool {
+        kind.retracts() && matches!(self.engine, Engine::Deduplicate)
+            || kind == RowKind::Delete && self.removes_on_delete
+    }
+
+    pub(crate) fn removes_by_group(&self) -> bool {
+        self.groups().iter().any(|group| group.removes_row)
+    }
+
+    /// The groups that a removed row keeps the times of, and that can bring it back.
+    pub(crate) fn reviving_groups(&self) -> impl Iterator<Item = usize> {
+        (0..self.groups().len()).filter(|group| self.groups()[*group].removes_row || !self.removes_by_group())
+    }
+
+    /// Whether a retraction can be folded only together with all of its key's older rows.
+    pub(crate) fn retractions_need_history(&self) -> bool {
+        let aggregates_groups = !self.groups().is_empty() && self.aggregates();
+        self.removes_rows()
+            || aggregates_groups
+            || self.aggregators.iter().flatten().any(Aggregator::must_see_retractions)
+    }
+
+    pub(crate) fn logs_before_images(&self) -> bool {
+        self.mode.changelog == super::Changelog::Input
+            && matches!(self.engine, Engine::Deduplicate)
+            && !self.options.ignore_delete
+    }
+
+    pub(crate) fn aggregates(&self) -> bool {
+        self.aggregators.iter().any(Option::is_some)
+    }
+
+    pub(crate) fn is_time(&self, column: usize) -> bool {
+        self.time_columns().any(|time| time == column)
+    }
+
     pub(crate) fn orders_by_time(&self) -> bool {
         self.time_columns().next().is_some()
+    }
+
+    /// The first column of each ordering in which the greatest time wins.
+    pub(crate) fn leading_time_columns(&self) -> impl Iterator<Item = usize> {
+        let sequence = self.sequence.first().filter(|_| !self.sequence_descending);
+        sequence.into_iter().chain(self.groups().iter().filter_map(|group| group.order.first())).copied()
     }
 
     /// The columns that hold event times.
@@ -168,10 +276,9 @@ impl Layout {
 
     /// `wanted`, and the columns that a merge needs to decide them.
     pub(crate) fn merge_columns(&self, wanted: &[usize]) -> Vec<usize> {
-        let touched = self
-            .groups()
-            .iter()
-            .filter(|group| group.order.iter().chain(&group.values).any(|column| wanted.contains(column)));
+        let touched = self.groups().iter().filter(|group| {
+            group.removes_row || group.order.iter().chain(&group.values).any(|column| wanted.contains(column))
+        });
         let mut columns: Vec<usize> = wanted
             .iter()
             .chain(&self.key)
@@ -193,6 +300,12 @@ impl Layout {
 fn sequence_groups(schema: &TableSchema) -> Result<Vec<SequenceGroup>> {
     let mut groups = Vec::new();
     let mut taken = Vec::new();
+    let option = "partial-update.remove-record-on-sequence-group";
+    let removing = find_columns(
+        schema,
+        &format!("option '{option}'"),
+        split_list(Stored(&schema.options).text(option).unwrap_or_default()),
+    )?;
     for (key, value) in &schema.options {
         let Some((order, "sequence-group")) = known_options::field_option(key) else { continue };
         let place = format!("option '{key}'");
@@ -209,7 +322,20 @@ fn sequence_groups(schema: &TableSchema) -> Result<Vec<SequenceGroup>> {
         }
         // Old releases let key columns into a group, where they change nothing.
         values.retain(|column| !schema.primary_keys.contains(&schema.fields[*column].name));
-        groups.push(SequenceGroup { order, values });
+        groups.push(SequenceGroup {
+            removes_row: order.iter().any(|column| removing.contains(column)),
+            order,
+            values,
+        });
+    }
+    if let Some(column) =
+        removing.iter().find(|column| !groups.iter().any(|group| group.order.contains(column)))
+    {
+        return Err(Error::invalid(format!(
+            "option '{option}': {} orders no sequence group",
+            schema.fields[*column].name
+        ))
+        .with_help("name the event time of the group whose delete removes the row"));
     }
     Ok(groups)
 }

@@ -2,7 +2,7 @@
 
 use std::mem::discriminant;
 
-use super::Layout;
+use super::{Engine, Layout};
 
 impl Layout {
     /// What would make `other` read this layout's files differently, if anything would. Only the columns
@@ -14,6 +14,7 @@ impl Layout {
     ) -> Option<String> {
         let same_ids = |of: fn(&Self) -> &[usize]| self.ids(of(self)) == other.ids(of(other));
         let (naming, other_naming) = (&self.options.partition_naming, &other.options.partition_naming);
+        let newest_always_wins = matches!(self.engine, Engine::Deduplicate) && self.sequence.is_empty();
         let options = [
             ("merge-engine", discriminant(&self.engine) == discriminant(&other.engine)),
             ("bucket-key", same_ids(|layout| &layout.bucket_key)),
@@ -21,6 +22,21 @@ impl Layout {
             ("sequence.field.sort-order", self.sequence_descending == other.sequence_descending),
             ("rowkind.field", same_ids(|layout| layout.row_kind.as_slice())),
             ("ignore-delete", self.options.ignore_delete == other.options.ignore_delete),
+            (
+                "bucket",
+                discriminant(&self.options.buckets) == discriminant(&other.options.buckets)
+                    || !self.has_key(),
+            ),
+            ("deletion-vectors.enabled", self.mode.has_vectors == other.mode.has_vectors),
+            (
+                "changelog-producer' or 'force-lookup",
+                self.mode.looks_up == other.mode.looks_up || newest_always_wins,
+            ),
+            ("remove-record-on-delete", self.removes_on_delete == other.removes_on_delete),
+            (
+                "partial-update.remove-record-on-sequence-group",
+                self.removing_times() == other.removing_times(),
+            ),
             ("partition.default-name", naming.default_name == other_naming.default_name),
             ("partition.legacy-name", naming.legacy == other_naming.legacy),
         ];
@@ -40,9 +56,22 @@ impl Layout {
             {
                 return Some(format!("the order of column {}", field.name));
             }
+            if self.function_of(field.id) != other.function_of(field.id) {
+                return Some(format!("the aggregate function of column {}", field.name));
+            }
             (self.group_times(field.id) != other.group_times(field.id))
                 .then(|| format!("the sequence group of column {}", field.name))
         })
+    }
+
+    fn function_of(&self, id: i32) -> Option<String> {
+        let aggregator =
+            self.aggregators[self.schema.fields.iter().position(|field| field.id == id)?].as_ref()?;
+        Some(format!("{} {:?}", aggregator.name, aggregator.function))
+    }
+
+    fn removing_times(&self) -> Vec<Vec<i32>> {
+        self.groups().iter().filter(|group| group.removes_row).map(|group| self.ids(&group.order)).collect()
     }
 
     fn ids(&self, columns: &[usize]) -> Vec<i32> {

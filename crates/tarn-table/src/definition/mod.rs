@@ -4,7 +4,9 @@ mod aggregators;
 mod alter;
 mod known_options;
 mod layout;
+mod lifetime;
 mod meaning;
+mod mode;
 mod options;
 mod support;
 
@@ -12,12 +14,15 @@ use std::collections::BTreeMap;
 
 use tarn_format::{Field, TableSchema, TypeKind};
 
-pub(crate) use aggregators::{Aggregator, Function};
+pub(crate) use aggregators::{Aggregator, Collection, Function};
 pub use alter::SchemaChange;
 pub(crate) use alter::alter;
 pub(crate) use layout::{Engine, Layout};
-pub(crate) use options::{BucketMode, StatsMode};
+pub(crate) use mode::Changelog;
+pub use options::parse_duration;
+pub(crate) use options::{BucketMode, StatsMode, Stored};
 
+use crate::runtime::Extensions;
 use crate::values::same_name;
 use crate::{Error, Result};
 
@@ -44,7 +49,7 @@ impl TableDefinition {
     }
 
     /// Checks the definition, and spells it so that Java Paimon, which minds case, agrees.
-    pub(crate) fn into_layout(mut self, now_millis: i64) -> Result<Layout> {
+    pub(crate) fn into_layout(mut self, now_millis: i64, extensions: &Extensions) -> Result<Layout> {
         check_columns(&self.columns)?;
         self.options.keys().try_for_each(|key| known_options::check_spelling(key))?;
         for (option, names) in [("primary-key", &mut self.primary_key), ("partition", &mut self.partition_by)]
@@ -67,26 +72,52 @@ impl TableDefinition {
         schema.partition_keys =
             respell(&schema, "the partition key", self.partition_by.iter().map(String::as_str))?;
         for (key, value) in self.options {
-            let (key, value) = respell_option(&schema, key, value.trim().into())?;
+            let (key, value) = respell_option(&schema, key, value)?;
             schema.options.insert(key, value);
         }
         for field in &mut schema.fields {
             field.data_type.nullable &= !schema.primary_keys.contains(&field.name);
         }
         complete_options(&mut schema);
-        let layout = Layout::new(schema)?;
+        let layout = Layout::new(schema, extensions)?;
         support::check_creatable(&layout)?;
         Ok(layout)
     }
 }
 
 /// The options whose values list columns.
-const COLUMN_LISTS: [&str; 3] = ["bucket-key", "sequence.field", "rowkind.field"];
+const COLUMN_LISTS: [&str; 6] = [
+    "bucket-key",
+    "sequence.field",
+    layout::MOVING_SEQUENCE,
+    "rowkind.field",
+    "record-level.time-field",
+    "partial-update.remove-record-on-sequence-group",
+];
 
 /// Spells out the defaults in which other engines would differ from us.
 fn complete_options(schema: &mut TableSchema) {
     let options = &mut schema.options;
-    if !schema.primary_keys.is_empty() {
+    if !schema.primary_keys.is_empty()
+        && schema.partition_keys.iter().any(|column| !schema.primary_keys.contains(column))
+    {
+        // Only with dynamic buckets does Flink look for a key in the other partitions.
+        options.entry("bucket".into()).or_insert_with(|| "-1".into());
+        // Java Paimon would aggregate a partition column outside the key like any other.
+        let is =
+            |key, value| options.get(key).is_some_and(|stored: &String| stored.eq_ignore_ascii_case(value));
+        let (aggregates, removes) =
+            (is("merge-engine", "aggregation"), is("aggregation.remove-record-on-delete", "true"));
+        for column in
+            schema.partition_keys.iter().filter(|column| aggregates && !schema.primary_keys.contains(column))
+        {
+            options.insert(format!("fields.{column}.aggregate-function"), "last_non_null_value".into());
+            options.extend((!removes).then(|| (format!("fields.{column}.ignore-retract"), "true".into())));
+        }
+        if let Some(columns) = options.remove("sequence.field") {
+            options.insert(layout::MOVING_SEQUENCE.into(), columns);
+        }
+    } else if !schema.primary_keys.is_empty() {
         // Paimon's default, dynamic buckets, allows one writer. Partitions already spread the rows.
         let buckets = if schema.partition_keys.is_empty() { "4" } else { "1" };
         options.entry("bucket".into()).or_insert_with(|| buckets.into());
@@ -188,11 +219,14 @@ fn respell_option(schema: &TableSchema, key: String, value: String) -> Result<(S
         Some((columns, "sequence-group")) => {
             (format!("fields.{}.sequence-group", list(columns)?), list(&value)?)
         }
-        Some((column, suffix)) => (format!("fields.{}.{suffix}", list(column)?), value),
+        Some((column, "list-agg-delimiter")) => {
+            (format!("fields.{}.list-agg-delimiter", list(column)?), value)
+        }
+        Some((column, suffix)) => (format!("fields.{}.{suffix}", list(column)?), value.trim().into()),
         None if COLUMN_LISTS.contains(&key.as_str()) => {
             let value = list(&value)?;
             (key, value)
         }
-        None => (key, value),
+        None => (key, value.trim().into()),
     })
 }

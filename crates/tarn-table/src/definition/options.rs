@@ -6,6 +6,8 @@ use std::num::NonZeroU32;
 use parquet::basic::{Compression, ZstdLevel};
 use tarn_format::PartitionNaming;
 
+use crate::expire::PartitionExpiry;
+use crate::history::AutomaticTags;
 use crate::{Error, Result, parse_size};
 
 const HOUR_MILLIS: i64 = 3_600_000;
@@ -33,6 +35,12 @@ pub(crate) struct Options {
     pub(crate) ignore_delete: bool,
     pub(crate) ignore_update_before: bool,
     pub(crate) delete_retention_millis: i64,
+    pub(crate) max_future_skew_millis: Option<i64>,
+    /// How many keys fill a dynamic bucket, and how many such buckets a partition may have.
+    pub(crate) bucket_rows: usize,
+    pub(crate) max_buckets: i32,
+    pub(crate) partition_expiry: Option<PartitionExpiry>,
+    pub(crate) automatic_tags: Option<AutomaticTags>,
     pub(crate) write_only: bool,
     pub(crate) overwrites_written_partitions: bool,
     pub(crate) write_buffer_bytes: Option<usize>,
@@ -52,7 +60,7 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    pub(super) fn parse(options: Stored<'_>, has_key: bool) -> Result<Self> {
+    pub(super) fn parse(options: Stored<'_>, has_key: bool, looks_up: bool) -> Result<Self> {
         let buckets =
             options.get("bucket", "a positive count", |text| match text.parse::<i32>().ok()? {
                 -1 => Some(BucketMode::Dynamic),
@@ -71,7 +79,12 @@ impl Options {
             )
         };
         let mut ignore_delete = false;
-        for key in ["ignore-delete", "deduplicate.ignore-delete", "partial-update.ignore-delete"] {
+        for key in [
+            "ignore-delete",
+            "deduplicate.ignore-delete",
+            "first-row.ignore-delete",
+            "partial-update.ignore-delete",
+        ] {
             ignore_delete |= options.flag(key)?.unwrap_or(false);
         }
         Ok(Self {
@@ -104,8 +117,16 @@ impl Options {
             compaction_trigger: trigger.unwrap_or(8).max(2) as usize,
             size_ratio_percent: percent("compaction.size-ratio", 1)?,
             amplification_percent: percent("compaction.max-size-amplification-percent", 200)?,
-            // Delete markers need a level between the top and level 0.
-            top_level: (levels - 1).max(2) as i32,
+            // Delete markers need a level between the top and level 0, and looked-up rows another.
+            top_level: (levels - 1).max(2 + i64::from(looks_up)) as i32,
+            max_future_skew_millis: options.duration("tarn.max-future-skew")?,
+            bucket_rows: options.count("dynamic-bucket.target-row-num")?.unwrap_or(2_000_000) as usize,
+            max_buckets: options
+                .get("dynamic-bucket.max-buckets", "a count, or -1", |text| text.parse::<i32>().ok())?
+                .filter(|most| *most > 0)
+                .unwrap_or(i16::MAX.into()),
+            partition_expiry: PartitionExpiry::from_options(options)?,
+            automatic_tags: AutomaticTags::from_options(options)?,
             manifest_target_bytes: options.size("manifest.target-file-size")?.unwrap_or(8 << 20),
             manifest_merge_count: options.count("manifest.merge-min-count")?.unwrap_or(30).max(2) as usize,
             min_snapshots: options.count("snapshot.num-retained.min")?.unwrap_or(max_snapshots.min(10)),
@@ -118,32 +139,37 @@ impl Options {
 
 /// Options as the schema file holds them.
 #[derive(Clone, Copy)]
-pub(super) struct Stored<'a>(pub(super) &'a BTreeMap<String, String>);
+pub(crate) struct Stored<'a>(pub(crate) &'a BTreeMap<String, String>);
 
 impl<'a> Stored<'a> {
-    pub(super) fn text(self, key: &str) -> Option<&'a str> {
+    pub(crate) fn text(self, key: &str) -> Option<&'a str> {
         self.0.get(key).map(|value| value.trim())
     }
 
-    fn get<T>(self, key: &str, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>> {
+    pub(crate) fn get<T>(
+        self,
+        key: &str,
+        expected: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Result<Option<T>> {
         let invalid = |text| {
             Error::invalid(format!("option '{key}' cannot be '{text}'")).with_help(format!("give {expected}"))
         };
         self.text(key).map(|text| parse(&text.to_lowercase()).ok_or_else(|| invalid(text))).transpose()
     }
 
-    pub(super) fn choice(self, key: &str, choices: &[&'static str]) -> Result<Option<&'static str>> {
+    pub(crate) fn choice(self, key: &str, choices: &[&'static str]) -> Result<Option<&'static str>> {
         self.get(key, &format!("one of {}", choices.join(", ")), |text| {
             choices.iter().copied().find(|choice| *choice == text)
         })
         .map_err(|error| error.with_suggestion(self.text(key).unwrap_or_default(), choices.iter().copied()))
     }
 
-    pub(super) fn flag(self, key: &str) -> Result<Option<bool>> {
+    pub(crate) fn flag(self, key: &str) -> Result<Option<bool>> {
         self.get(key, "true or false", |text| text.parse().ok())
     }
 
-    fn count(self, key: &str) -> Result<Option<i64>> {
+    pub(crate) fn count(self, key: &str) -> Result<Option<i64>> {
         self.get(key, "a positive count", |text| {
             text.parse::<i32>().ok().filter(|count| *count > 0).map(i64::from)
         })
@@ -156,7 +182,7 @@ impl<'a> Stored<'a> {
         })
     }
 
-    fn duration(self, key: &str) -> Result<Option<i64>> {
+    pub(crate) fn duration(self, key: &str) -> Result<Option<i64>> {
         self.get(key, "a duration such as '30 min' or '7 d'", parse_duration)
     }
 
@@ -199,7 +225,9 @@ pub(super) fn split_list(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
-fn parse_duration(text: &str) -> Option<i64> {
+/// Milliseconds from text such as `30 min` or `7 d`.
+pub fn parse_duration(text: &str) -> Option<i64> {
+    let text = text.trim().to_lowercase();
     let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
     let millis = match unit.trim() {
         "" | "ms" | "milli" | "millis" | "millisecond" | "milliseconds" => 1,

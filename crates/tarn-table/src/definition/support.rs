@@ -3,16 +3,14 @@
 use tarn_format::TypeKind;
 
 use super::known_options::field_option;
-use super::layout::{Engine, Layout};
+use super::layout::{Engine, Layout, MOVING_SEQUENCE};
+use super::mode::Changelog;
 use super::options::{BucketMode, Stored, split_list};
 use crate::{Error, Result};
 
 /// Options that change what a table's rows are, each with the values that leave them alone.
 const CHANGE_ROWS: &[(&str, Option<&str>)] = &[
     ("deletion-vectors.merge-on-read", Some("false")),
-    ("aggregation.remove-record-on-delete", Some("false")),
-    ("partial-update.remove-record-on-delete", Some("false")),
-    ("partial-update.remove-record-on-sequence-group", None),
     ("sequence.snapshot-ordering", Some("false")),
     ("data-evolution.enabled", Some("false")),
     ("chain-table.enabled", Some("false")),
@@ -43,15 +41,14 @@ const CHANGE_ROWS: &[(&str, Option<&str>)] = &[
 
 /// Options that give a writer duties which ours does not carry out.
 const BIND_WRITERS: &[(&str, Option<&str>)] = &[
-    ("changelog-producer", Some("none")),
-    ("force-lookup", Some("false")),
-    ("deletion-vectors.enabled", Some("false")),
-    ("merge-engine", Some("deduplicate|partial-update")),
-    ("full-compaction.delta-commits", None),
     ("row-tracking.enabled", Some("false")),
-    ("record-level.expire-time", None),
-    ("partition.expiration-time", None),
-    ("tag.automatic-creation", Some("none")),
+    ("index-file-in-data-file-dir", Some("false")),
+    ("changelog-producer.row-deduplicate-ignore-fields", None),
+    ("tag.callbacks", None),
+    ("tag.automatic-creation", Some("none|process-time")),
+    ("tag.automatic-completion", Some("false")),
+    ("tag.create-success-file", Some("false")),
+    ("partition.expiration-strategy", Some("values-time|update-time")),
     ("metadata.iceberg.storage", Some("disabled")),
     ("metastore.partitioned-table", Some("false")),
     ("data-file.external-paths", None),
@@ -94,12 +91,8 @@ pub(super) fn check_readable(stored: Stored<'_>) -> Result<()> {
     if stored.flag("deletion-vectors.enabled")? == Some(true) {
         refuse_any(stored, &[("index-file-in-data-file-dir", Some("false"))], "")?;
     }
-    let aggregates =
-        stored.text("merge-engine").is_some_and(|engine| engine.eq_ignore_ascii_case("aggregation"));
     let changes_rows = |key: &&String| {
-        !aggregates && key.starts_with("fields.") && key.ends_with("aggregate-function")
-            || matches!(field_option(key), Some((_, "default-value")))
-            || key.ends_with(".map.storage-layout")
+        matches!(field_option(key), Some((_, "default-value"))) || key.ends_with(".map.storage-layout")
     };
     stored.0.keys().find(changes_rows).map_or(Ok(()), |key| Err(lacking(&format!("'{key}'"))))
 }
@@ -117,21 +110,39 @@ pub(super) fn check_writable(layout: &Layout) -> Result<()> {
     }
     match layout.options.buckets {
         BucketMode::Postponed => return Err(lacking("writing with postponed buckets ('bucket' = '-2')")),
-        BucketMode::Dynamic if layout.has_key() => {
-            return Err(lacking("writing with dynamic buckets ('bucket' = '-1')")
-                .with_help("leave 'bucket' out of a new table, or give it a positive count"));
-        }
         BucketMode::Fixed(_) if layout.bucket_key.is_empty() => {
             return Err(Error::invalid("a table with 'bucket' and no primary key needs 'bucket-key'")
                 .with_help("set 'bucket-key', or leave 'bucket' out"));
         }
         _ => {}
     }
-    if let Some(column) =
-        schema.partition_keys.iter().find(|column| layout.has_key() && !schema.primary_keys.contains(column))
+    if layout.moves_keys && layout.orders_by_time() && !matches!(layout.engine, Engine::Deduplicate) {
+        return Err(Error::unsupported("a merged row stays in the partition of its first row, which would depend on the order of arrival")
+        .with_help("add the partition columns to the primary key"));
+    }
+    if layout.mode.looks_up && layout.mode.changelog == Changelog::FullCompaction {
+        return Err(Error::invalid("'changelog-producer' = 'full-compaction' does not go with first-row, deletion vectors or 'force-lookup'")
+            .with_help("use 'changelog-producer' = 'lookup'"));
+    }
+    let mut aggregators = layout
+        .aggregators
+        .iter()
+        .enumerate()
+        .filter_map(|(column, aggregator)| Some((column, aggregator.as_ref()?)));
+    if let Some((column, aggregator)) =
+        aggregators.find(|(_, aggregator)| layout.orders_by_time() && !aggregator.commutes())
     {
-        return Err(lacking("a key that can move between partitions")
-            .with_help(format!("add the partition column {column} to the primary key")));
+        return Err(Error::unsupported(format!("ordered by event time, {} of {} would depend on the order of arrival", aggregator.name, layout.name(column)))
+            .with_help("for the latest value, use last_value; for the earliest row, 'sequence.field' with 'sequence.field.sort-order' = 'descending'; \
+                for the earliest time, min; to gather values, collect with 'fields.<column>.distinct' = 'true'"));
+    }
+    if layout.removes_on_delete && layout.orders_by_time() {
+        return Err(Error::unsupported(
+            "ordered by event time, 'remove-record-on-delete' would depend on the order of arrival",
+        )
+        .with_help(
+            "use partial-update with sequence groups and 'partial-update.remove-record-on-sequence-group'",
+        ));
     }
     Ok(())
 }
@@ -168,9 +179,27 @@ fn check_coherent(layout: &Layout) -> Result<()> {
         let group = field_option(key).filter(|(_, setting)| *setting == "sequence-group");
         if !layout.has_key()
             && (group.is_some()
-                || ["merge-engine", "sequence.field", "rowkind.field"].contains(&key.as_str()))
+                || ["merge-engine", "sequence.field", "rowkind.field"].contains(&key.as_str())
+                || key == "changelog-producer" && layout.mode.changelog != Changelog::None)
         {
             return refuse(&format!("option '{key}' needs a primary key"), "add PRIMARY KEY (...)");
+        }
+        let needed_engine = match key.as_str() {
+            _ if value.eq_ignore_ascii_case("false") => None,
+            _ if key.ends_with("aggregate-function") && !partial => {
+                Some(("aggregation", matches!(layout.engine, Engine::Aggregation)))
+            }
+            "aggregation.remove-record-on-delete" => {
+                Some(("aggregation", matches!(layout.engine, Engine::Aggregation)))
+            }
+            _ if key.starts_with("partial-update.remove-record") => Some(("partial-update", partial)),
+            _ => None,
+        };
+        if let Some((engine, false)) = needed_engine {
+            return refuse(
+                &format!("option '{key}' needs the {engine} merge engine"),
+                &format!("add 'merge-engine' = '{engine}'"),
+            );
         }
         let Some((order, _)) = group else { continue };
         if !partial {
@@ -189,6 +218,7 @@ fn check_coherent(layout: &Layout) -> Result<()> {
             );
         }
     }
+    check_mode(layout)?;
     if layout.row_kind.is_some_and(|column| !layout.kind(column).is_text()) {
         return refuse("'rowkind.field' must name a STRING column", "its values are +I, -U, +U and -D");
     }
@@ -198,7 +228,7 @@ fn check_coherent(layout: &Layout) -> Result<()> {
             "name primary key columns that are not partition columns",
         );
     }
-    if options.buckets == BucketMode::Dynamic && !layout.bucket_key.is_empty() {
+    if options.buckets == BucketMode::Dynamic && schema.options.contains_key("bucket-key") {
         return refuse("'bucket-key' needs 'bucket'", "give 'bucket' a positive count");
     }
     if options.min_snapshots > options.max_snapshots {
@@ -218,4 +248,78 @@ fn check_coherent(layout: &Layout) -> Result<()> {
         );
     }
     Ok(())
+}
+
+fn check_mode(layout: &Layout) -> Result<()> {
+    let (mode, options, has) = (&layout.mode, &layout.options, |key| layout.schema.options.contains_key(key));
+    let first_row = matches!(layout.engine, Engine::FirstRow);
+    let is_datable = |column| {
+        matches!(
+            layout.kind(column),
+            TypeKind::Int
+                | TypeKind::BigInt
+                | TypeKind::Date
+                | TypeKind::Timestamp(_)
+                | TypeKind::TimestampLtz(_)
+        )
+    };
+    let faults = [
+        (
+            first_row && layout.orders_by_time(),
+            "first-row keeps the first row to arrive, and takes no 'sequence.field'",
+            "for the earliest by event time, use deduplicate with 'sequence.field.sort-order' = 'descending'",
+        ),
+        (
+            first_row && mode.has_vectors,
+            "first-row needs no deletion vectors",
+            "leave 'deletion-vectors.enabled' out",
+        ),
+        (
+            first_row && mode.changelog == Changelog::Input,
+            "first-row takes no 'changelog-producer' but lookup",
+            "use 'changelog-producer' = 'lookup'",
+        ),
+        (
+            mode.changelog == Changelog::Lookup && has("full-compaction.delta-commits"),
+            "'full-compaction.delta-commits' does not go with 'changelog-producer' = 'lookup'",
+            "use 'changelog-producer' = 'full-compaction'",
+        ),
+        (
+            !layout.has_key()
+                && options.buckets == BucketMode::Dynamic
+                && has("full-compaction.delta-commits"),
+            "'full-compaction.delta-commits' needs a primary key or 'bucket'",
+            "leave it out of an append table",
+        ),
+        (
+            layout.removes_rows() && options.ignore_delete,
+            "a remove-record option does not go with 'ignore-delete'",
+            "keep one of them",
+        ),
+        (
+            layout.removes_on_delete
+                && layout.aggregators.iter().flatten().any(|aggregator| aggregator.ignores_retractions),
+            "'aggregation.remove-record-on-delete' does not go with 'fields.<column>.ignore-retract'",
+            "keep one of them",
+        ),
+        (
+            !layout.moves_keys && has(MOVING_SEQUENCE),
+            "'tarn.sequence.field' is for keys that move between partitions",
+            "use 'sequence.field'",
+        ),
+        (
+            layout.partition.is_empty() && options.partition_expiry.is_some(),
+            "'partition.expiration-time' needs partitions",
+            "add PARTITIONED BY, or expire rows with 'record-level.expire-time'",
+        ),
+        (
+            options.max_future_skew_millis.is_some() && !layout.leading_time_columns().any(is_datable),
+            "'tarn.max-future-skew' needs an event time that is a TIMESTAMP, a DATE or a count since 1970",
+            "add 'sequence.field' or a sequence group",
+        ),
+    ];
+    faults
+        .iter()
+        .find(|(applies, ..)| *applies)
+        .map_or(Ok(()), |(_, cause, help)| Err(Error::invalid(cause).with_help(help)))
 }

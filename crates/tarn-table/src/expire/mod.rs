@@ -5,13 +5,18 @@
 //! snapshot with a hole in it.
 
 mod orphans;
+mod partitions;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use object_store::path::Path;
 use tarn_format::{EntryKind, Snapshot, SnapshotId};
 
+pub(crate) use orphans::may_be_orphan;
+pub(crate) use partitions::PartitionExpiry;
+
 use crate::metadata::{BucketId, Entry, Hint};
+use crate::storage::absent_as_none;
 use crate::{Error, Result, Table};
 
 /// What one expiry uses in place of the table's `snapshot.*` options.
@@ -27,9 +32,11 @@ pub struct Retention {
 }
 
 impl Table {
-    /// Returns how many snapshots expired. Whatever a tag, a branch or a consumer needs is kept.
+    /// Returns how many snapshots expired. Whatever a tag, a branch, a consumer or a running scan needs is kept.
     pub async fn expire_snapshots(&self, retention: &Retention) -> Result<usize> {
-        self.reopen_if_altered().await?.expire(retention).await
+        let table = self.reopen_if_altered().await?;
+        let expired = table.expire(retention).await?;
+        table.expire_tags(None).await.map(|_| expired)
     }
 
     pub(crate) async fn expire(&self, retention: &Retention) -> Result<usize> {
@@ -53,22 +60,48 @@ impl Table {
         if let Some(needed) = self.consumers().await?.into_iter().map(|(_, next)| next).min() {
             expiring.truncate(expiring.partition_point(|snapshot| snapshot.id <= needed));
         }
+        for (position, snapshot) in expiring.iter().enumerate() {
+            if self.is_being_read(snapshot).await {
+                expiring.truncate(position + 1);
+                break;
+            }
+        }
+        let mut garbage = self.garbage(&expiring, &latest).await?;
+        let mut expired = 0;
+        for snapshot in &expiring[..expiring.len().saturating_sub(1)] {
+            let path = self.storage.snapshot_path(snapshot.id)?;
+            let stored = self.storage.read(&path).await?;
+            self.storage.delete(&path).await?;
+            if self.is_being_read(snapshot).await {
+                self.storage.write(&path, stored).await?;
+                garbage = self.garbage(&expiring[..=expired], &latest).await?;
+                break;
+            }
+            expired += 1;
+        }
+        if expired > 0 {
+            self.storage.write_hint(Hint::Earliest, expiring[expired].id).await;
+        }
+        self.storage.discard(garbage).await;
+        Ok(expired)
+    }
+
+    async fn is_being_read(&self, snapshot: &Snapshot) -> bool {
+        self.storage.committer.is_pinned(&snapshot.base_manifest_list).await
+    }
+
+    /// The files that nothing needs once all but the last of `expiring` are gone.
+    async fn garbage(&self, expiring: &[Snapshot], latest: &Snapshot) -> Result<Vec<Path>> {
         let Some((first_kept, expired)) = expiring.split_last().filter(|(_, expired)| !expired.is_empty())
         else {
-            return Ok(0);
+            return Ok(Vec::new());
         };
-
         let mut kept = self.pinned_snapshots().await?;
-        kept.extend([first_kept.clone(), latest]);
+        kept.extend([first_kept.clone(), latest.clone()]);
         let mut garbage = self.unused_data_files(&expiring[1..], &kept).await?;
-        garbage.extend(self.unused_manifests(expired, &kept).await?);
-
-        for snapshot in expired {
-            self.storage.delete(&self.storage.snapshot_path(snapshot.id)?).await?;
-        }
-        self.storage.write_hint(Hint::Earliest, first_kept.id).await;
-        self.storage.discard(garbage).await;
-        Ok(expired.len())
+        let (used, still_used) = futures::try_join!(self.own_files(expired), self.own_files(&kept))?;
+        garbage.extend(used.difference(&still_used).cloned());
+        Ok(garbage)
     }
 
     /// The snapshots past their retention, followed by the first that stays; and the newest.
@@ -112,11 +145,7 @@ impl Table {
         for snapshot in deleting {
             let mut manifests = self.delta_manifests(snapshot).await?.to_vec();
             manifests.retain(|manifest| manifest.deleted_files > 0);
-            let removed = self
-                .entries(&manifests, |entry| {
-                    entry.kind == EntryKind::Delete && entry.file.external_path.is_none()
-                })
-                .await?;
+            let removed = self.entries(&manifests, |entry| entry.kind == EntryKind::Delete).await?;
             unused.extend(removed.into_iter().map(|entry| (identify(&entry), entry)));
         }
         for snapshot in kept {
@@ -128,23 +157,46 @@ impl Table {
                 unused.remove(&identify(entry));
             }
         }
-        let names = unused.iter().flat_map(|((bucket, name), entry)| {
-            entry.file.extra_files.iter().chain([name]).map(move |name| (bucket, name))
-        });
-        names.map(|(bucket, name)| self.bucket_path(bucket, name)).collect()
+        Ok(unused.values().map(|entry| self.paths_of(entry)).collect::<Result<Vec<_>>>()?.concat())
     }
 
-    async fn unused_manifests(&self, expired: &[Snapshot], kept: &[Snapshot]) -> Result<Vec<Path>> {
-        let (used, still_used) = futures::try_join!(self.manifest_names(expired), self.manifest_names(kept))?;
-        used.difference(&still_used).map(|name| self.manifest_path(name)).collect()
-    }
-
-    async fn manifest_names(&self, snapshots: &[Snapshot]) -> Result<BTreeSet<String>> {
-        let mut names = BTreeSet::new();
+    /// All that these snapshots name, apart from their data files: lists, manifests, indexes and changelogs.
+    async fn own_files(&self, snapshots: &[Snapshot]) -> Result<BTreeSet<Path>> {
+        let (mut paths, mut metadata) = (BTreeSet::new(), BTreeSet::new());
         for snapshot in snapshots {
-            names.extend(self.manifests(Some(snapshot)).await?.into_iter().map(|manifest| manifest.name));
-            names.extend([snapshot.base_manifest_list.clone(), snapshot.delta_manifest_list.clone()]);
+            metadata.extend(self.manifests(Some(snapshot)).await?.into_iter().map(|manifest| manifest.name));
+            metadata.extend(
+                [&snapshot.base_manifest_list, &snapshot.delta_manifest_list]
+                    .into_iter()
+                    .chain(&snapshot.changelog_manifest_list)
+                    .cloned(),
+            );
+            if snapshot.index_manifest.as_ref().is_some_and(|name| metadata.insert(name.clone())) {
+                for file in &self.indexes(Some(snapshot)).await?.files {
+                    paths.insert(self.index_path(&file.name)?);
+                }
+            }
+            // Java Paimon does not keep a tag's changelog.
+            let changelog = absent_as_none(self.changelog_manifests(snapshot).await)?.unwrap_or_default();
+            metadata.extend(changelog.iter().map(|manifest| manifest.name.clone()));
+            for entry in self.entries(&changelog, |_| true).await? {
+                paths.extend(self.paths_of(&entry)?);
+            }
         }
-        Ok(names)
+        for name in metadata {
+            paths.insert(self.manifest_path(&name)?);
+        }
+        Ok(paths)
+    }
+
+    /// A file and its extra files, unless it lies outside the table.
+    pub(crate) fn paths_of(&self, entry: &Entry) -> Result<Vec<Path>> {
+        let names = entry
+            .file
+            .extra_files
+            .iter()
+            .chain([&entry.file.name])
+            .filter(|_| entry.file.external_path.is_none());
+        names.map(|name| self.bucket_path(&BucketId::of(entry), name)).collect()
     }
 }

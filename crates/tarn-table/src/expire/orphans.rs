@@ -8,8 +8,7 @@ use std::collections::{BTreeSet, HashSet};
 use object_store::path::Path;
 use tarn_format::{EntryKind, Snapshot};
 
-use crate::metadata::BucketId;
-use crate::{Result, Table};
+use crate::{Error, ErrorKind, Result, Table};
 
 const DAY_MILLIS: i64 = 86_400_000;
 
@@ -29,14 +28,33 @@ impl Table {
         let _lock = self.lock_history().await?;
         let named = self.files_in_use().await?;
         orphans.retain(|(_, file)| !file.location.filename().is_some_and(|name| named.contains(name)));
+        for list in orphans
+            .iter()
+            .filter_map(|(_, file)| file.location.filename())
+            .filter(|name| name.starts_with("manifest-list-"))
+        {
+            if self.storage.committer.is_pinned(list).await {
+                return Err(Error::new(
+                    ErrorKind::Conflict,
+                    format!("a query is still reading a deleted version of {}", self.name()),
+                )
+                .with_help("run it again once that has ended"));
+            }
+        }
         for (_, file) in orphans.iter().filter(|_| !dry_run) {
             self.storage.delete(&file.location).await?;
         }
         Ok(orphans.into_iter().map(|(_, file)| (format!("/{}", file.location), file.size)).collect())
     }
 
-    /// Deletes the files of snapshots that are gone, unless something else needs them. The lock must be held.
+    /// Deletes the files of snapshots that are gone, unless something else needs them. While one is being
+    /// read, they are all left as orphans. The lock must be held.
     pub(crate) async fn delete_files_only_in(&self, gone: &[Snapshot]) -> Result<()> {
+        for snapshot in gone {
+            if self.is_being_read(snapshot).await {
+                return Ok(());
+            }
+        }
         let (files, named) = (self.files_of(gone).await?, self.files_in_use().await?);
         self.storage
             .discard(
@@ -50,14 +68,14 @@ impl Table {
     }
 
     /// Names, which are unique, and not paths: a folder that we spelt wrongly must not cost a file.
-    async fn files_in_use(&self) -> Result<HashSet<String>> {
+    pub(crate) async fn files_in_use(&self) -> Result<HashSet<String>> {
         let all = [self.snapshots().await?, self.pinned_snapshots().await?].concat();
         Ok(self.files_of(&all).await?.iter().filter_map(Path::filename).map(Into::into).collect())
     }
 
-    /// The lists, manifests, data and changelog files of some snapshots.
-    async fn files_of(&self, snapshots: &[Snapshot]) -> Result<BTreeSet<Path>> {
-        let (mut paths, mut metadata) = (BTreeSet::new(), self.manifest_names(snapshots).await?);
+    /// Every file of some snapshots.
+    pub(crate) async fn files_of(&self, snapshots: &[Snapshot]) -> Result<BTreeSet<Path>> {
+        let mut paths = self.own_files(snapshots).await?;
         let mut previous: Option<&Snapshot> = None;
         for snapshot in snapshots {
             // After its parent, a snapshot can only have gained what its delta adds.
@@ -70,7 +88,7 @@ impl Table {
                     }
                     None => false,
                 };
-            let mut entries = match follows {
+            let entries = match follows {
                 true => {
                     self.entries(&self.delta_manifests(snapshot).await?, |entry| entry.kind == EntryKind::Add)
                         .await?
@@ -79,29 +97,22 @@ impl Table {
                     self.live_files(Some(snapshot), None, |_| true).await?.into_values().flatten().collect()
                 }
             };
-            if let Some(list) = &snapshot.changelog_manifest_list {
-                let manifests = self.manifest_list(list, None).await?;
-                entries.extend(self.entries(&manifests, |_| true).await?);
-                metadata.extend(manifests.iter().map(|manifest| &manifest.name).chain([list]).cloned());
+            for entry in &entries {
+                paths.extend(self.paths_of(entry)?);
             }
-            for entry in entries.iter().filter(|entry| entry.file.external_path.is_none()) {
-                for name in entry.file.extra_files.iter().chain([&entry.file.name]) {
-                    paths.insert(self.bucket_path(&BucketId::of(entry), name)?);
-                }
-            }
-        }
-        for name in metadata {
-            paths.insert(self.manifest_path(&name)?);
         }
         Ok(paths)
     }
 }
 
 /// Only the kinds of file that we understand, in the folders where they belong.
-fn may_be_orphan(relative: &[String]) -> bool {
+pub(crate) fn may_be_orphan(relative: &[String]) -> bool {
     let is_temporary = |name: &str| name.starts_with('.') && name.ends_with(".tmp");
     match relative {
-        [folder, name] if folder == "manifest" => name.starts_with("manifest-") || is_temporary(name),
+        [folder, name] if folder == "manifest" => {
+            name.starts_with("manifest-") || name.starts_with("index-manifest-") || is_temporary(name)
+        }
+        [folder, name] if folder == "index" => name.starts_with("index-") || is_temporary(name),
         [folder, name] if ["snapshot", "schema", "tag", "consumer"].contains(&folder.as_str()) => {
             is_temporary(name)
         }

@@ -7,12 +7,12 @@ use object_store::path::Path;
 use orc_rust::projection::ProjectionMask;
 use orc_rust::schema::TimestampPrecision;
 use orc_rust::{ArrowReader, ArrowReaderBuilder};
-use tarn_format::{DataFile, TableSchema};
+use tarn_format::{DataFile, DeletionVector, TableSchema};
 
 use super::reader::{Mapping, ReadRequest, Slot, decode_guarded};
 use crate::merge::Chunk;
 use crate::values::arrow_type;
-use crate::{Error, Predicate, Result, Table};
+use crate::{Error, Result, Table};
 
 pub(super) struct OrcReader {
     table: Table,
@@ -25,7 +25,9 @@ struct Decoder {
     /// The library reads all timestamps in one unit. Nanoseconds cannot hold far dates, so only the
     /// columns that need them are read that way, by a reader of their own.
     lanes: Vec<(Vec<Slot>, ArrowReader<Bytes>)>,
-    key_filter: Option<Predicate>,
+    request: ReadRequest,
+    deleted: Option<Arc<DeletionVector>>,
+    rows_read: u64,
     rows_left: u64,
 }
 
@@ -36,6 +38,7 @@ impl OrcReader {
         file: &DataFile,
         written_with: Arc<TableSchema>,
         request: &ReadRequest,
+        deleted: Option<Arc<DeletionVector>>,
     ) -> Result<Self> {
         let bytes = table.storage.read(&path).await?;
         let (layout, file, request) = (table.layout.clone(), file.clone(), request.clone());
@@ -67,7 +70,9 @@ impl OrcReader {
             Ok(Box::new(Decoder {
                 mapping,
                 lanes,
-                key_filter: request.key_filter,
+                request,
+                deleted,
+                rows_read: 0,
                 rows_left: file.row_count,
             }))
         });
@@ -109,12 +114,9 @@ impl Decoder {
             rows,
             self.lanes.iter().zip(&batches).flat_map(|((slots, _), batch)| slots.iter().zip(batch.columns())),
         )?;
-        match &self.key_filter {
-            Some(filter) => {
-                let wanted = filter.evaluate(&self.mapping.layout, rows, &chunk.columns)?;
-                chunk.keep(&wanted)
-            }
-            None => Ok(chunk),
-        }
+        let wanted =
+            self.request.wanted(&self.mapping.layout, &chunk, self.deleted.as_deref(), self.rows_read)?;
+        self.rows_read += rows as u64;
+        chunk.keep(&wanted)
     }
 }

@@ -15,7 +15,7 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelection};
 use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
 use rayon::prelude::*;
-use tarn_format::{DataFile, TableSchema};
+use tarn_format::{DataFile, DeletionVector, TableSchema};
 
 use super::footer::Footer;
 use super::reader::{Mapping, ReadRequest, Slot, decode_guarded};
@@ -32,6 +32,7 @@ pub(super) struct ParquetReader {
     footer: Arc<Footer>,
     mapping: Arc<Mapping>,
     request: ReadRequest,
+    deleted: Option<Arc<DeletionVector>>,
     /// The first leaf column of each top-level column.
     first_leaves: Vec<usize>,
     unread_groups: Range<usize>,
@@ -52,6 +53,7 @@ impl ParquetReader {
         file: &DataFile,
         written_with: &TableSchema,
         request: &ReadRequest,
+        deleted: Option<Arc<DeletionVector>>,
     ) -> Result<Self> {
         let footer = Footer::load(table, path, file.size).await?;
         let (metadata, schema) = (footer.metadata.metadata(), footer.metadata.parquet_schema());
@@ -74,6 +76,7 @@ impl ParquetReader {
             table: table.clone(),
             mapping: Arc::new(Mapping::new(&table.layout, written_with, file, request, &names)?),
             request: request.clone(),
+            deleted,
             first_leaves,
             unread_groups: 0..metadata.num_row_groups(),
             lanes: Vec::new(),
@@ -89,6 +92,14 @@ impl ParquetReader {
         self.unread_groups.start =
             starts.enumerate().min_by_key(|(_, start)| start.abs_diff(row)).map_or(0, |(group, _)| group);
         self.rows_left = 0;
+    }
+
+    pub(super) fn skip_to(&mut self, filter: &Predicate) -> u64 {
+        let may_match = |group: &usize| filter.may_match(&|column| self.view(*group).bounds(column));
+        let (first, last) =
+            (self.unread_groups.clone().find(may_match), self.unread_groups.clone().rfind(may_match));
+        self.unread_groups = first.zip(last).map_or(0..0, |(first, last)| first..last + 1);
+        self.view(self.unread_groups.start).first_row()
     }
 
     pub(super) async fn next(&mut self) -> Result<Option<Chunk>> {
@@ -113,6 +124,7 @@ impl ParquetReader {
             footer: &self.footer,
             mapping: &self.mapping,
             request: &self.request,
+            deleted: self.deleted.as_ref(),
             first_leaves: &self.first_leaves,
             index,
         }
@@ -125,10 +137,7 @@ impl ParquetReader {
         {
             return Ok((Vec::new(), 0));
         }
-        let selection = match &group.request.key_filter {
-            Some(filter) => group.select(filter).await?,
-            None => None,
-        };
+        let selection = group.select().await?;
         let rows = selection.as_ref().map_or(group.rows(), RowSelection::row_count);
         if rows == 0 {
             return Ok((Vec::new(), 0));
@@ -149,6 +158,7 @@ struct RowGroup<'a> {
     footer: &'a Footer,
     mapping: &'a Arc<Mapping>,
     request: &'a ReadRequest,
+    deleted: Option<&'a Arc<DeletionVector>>,
     first_leaves: &'a [usize],
     index: usize,
 }
@@ -156,6 +166,13 @@ struct RowGroup<'a> {
 impl RowGroup<'_> {
     fn rows(&self) -> usize {
         self.footer.metadata.metadata().row_group(self.index).num_rows() as usize
+    }
+
+    fn first_row(&self) -> u64 {
+        self.footer.metadata.metadata().row_groups()[..self.index]
+            .iter()
+            .map(|group| group.num_rows() as u64)
+            .sum()
     }
 
     fn stored_bounds(&self, (root, slot): &(usize, Slot)) -> Bounds {
@@ -174,20 +191,29 @@ impl RowGroup<'_> {
         self.mapping.slots.iter().find(comparable).map(|slot| self.stored_bounds(slot)).unwrap_or_default()
     }
 
-    /// The rows whose keys match; `None` if they all do.
-    async fn select(&self, filter: &Predicate) -> Result<Option<RowSelection>> {
-        let (columns, rows) = (filter.columns(), self.rows());
+    /// The rows whose keys match and that are not deleted; `None` if that is all of them.
+    async fn select(&self) -> Result<Option<RowSelection>> {
+        if self.request.key_filter.is_none() && self.deleted.is_none() {
+            return Ok(None);
+        }
+        let columns = self.request.key_filter.as_ref().map(Predicate::columns).unwrap_or_default();
+        let (rows, start) = (self.rows(), self.first_row());
         let slots: Vec<_> = self
             .mapping
             .slots
             .iter()
             .filter(|(_, slot)| matches!(slot, Slot::Column(column, _) if columns.contains(column)))
             .collect();
-        let lane = self.lane(&slots, None, rows).await?;
-        let (mapping, filter) = (self.mapping.clone(), filter.clone());
+        let mut lanes =
+            if slots.is_empty() { Vec::new() } else { vec![self.lane(&slots, None, rows).await?] };
+        let (mapping, request, deleted) = (self.mapping.clone(), self.request.clone(), self.deleted.cloned());
         decode_guarded(self.table, &self.footer.path, move || {
-            let keys = decode(&mapping, &mut [lane], rows)?;
-            let wanted = filter.evaluate(&mapping.layout, rows, &keys.columns)?;
+            let wanted = request.wanted(
+                &mapping.layout,
+                &decode(&mapping, &mut lanes, rows)?,
+                deleted.as_deref(),
+                start,
+            )?;
             Ok((wanted.count_set_bits() < rows)
                 .then(|| RowSelection::from_filters(&[BooleanArray::new(wanted, None)])))
         })

@@ -10,14 +10,15 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType as Arrow, Int8Type, Int64Type};
 use object_store::path::Path;
-use tarn_format::{DataFile, Datum, DeletionRange, DeletionVector, TableSchema, TypeKind};
+use tarn_format::{DataFile, Datum, DeletionVector, TableSchema, TypeKind};
 
 use super::orc::OrcReader;
 use super::parquet_reader::ParquetReader;
 use super::{KEY_PREFIX, KIND_COLUMN, SEQUENCE_COLUMN};
 use crate::definition::Layout;
+use crate::lookup::KeySet;
 use crate::merge::{Chunk, Sequence, key_range};
-use crate::metadata::BucketId;
+use crate::metadata::{BucketId, Vectors};
 use crate::values::evolve;
 use crate::{Error, ErrorKind, Predicate, Result, RowKind, Table, datum_at};
 
@@ -32,9 +33,45 @@ pub(crate) struct ReadRequest {
     pub(crate) key_filter: Option<Predicate>,
     /// Rows that fail it may be skipped, which is only right if nothing is merged with this file.
     pub(crate) value_filter: Option<Predicate>,
-    /// Rows to leave out. They are found by position, so there must be no filter beside them.
-    pub(crate) deletions: Option<DeletionRange>,
+    /// Rows with other keys are not returned. `key_filter` must then name every key column.
+    pub(crate) keys: Option<Arc<KeySet>>,
+    /// Rows that these delete are not returned.
+    pub(crate) vectors: Vectors,
     pub(crate) chunk_rows: usize,
+}
+
+impl ReadRequest {
+    /// Every column, with what a data file stores beside them.
+    pub(crate) fn whole(layout: &Layout, vectors: &Vectors) -> Self {
+        Self {
+            columns: (0..layout.width()).collect(),
+            with_sequence: true,
+            vectors: vectors.clone(),
+            chunk_rows: 8192,
+            ..Self::default()
+        }
+    }
+
+    /// Which rows of `chunk` to return. It has the filtered columns, and starts at row `start` of its file.
+    pub(super) fn wanted(
+        &self,
+        layout: &Layout,
+        chunk: &Chunk,
+        deleted: Option<&DeletionVector>,
+        start: u64,
+    ) -> Result<BooleanBuffer> {
+        let passing = match (&self.keys, &self.key_filter) {
+            (Some(keys), _) => keys.find(chunk)?,
+            (None, Some(filter)) => filter.evaluate(layout, chunk.rows, &chunk.columns)?,
+            (None, None) => BooleanBuffer::new_set(chunk.rows),
+        };
+        Ok(match deleted {
+            Some(deleted) => BooleanBuffer::collect_bool(chunk.rows, |row| {
+                passing.value(row) && !deleted.deletes(start + row as u64)
+            }),
+            None => passing,
+        })
+    }
 }
 
 /// Where a file's column goes in a chunk.
@@ -160,8 +197,6 @@ pub(super) fn blame(path: &Path, error: Error) -> Error {
 pub(crate) struct FileReader {
     path: Path,
     format: Format,
-    /// The rows to leave out, and the position of the next row.
-    deleted: Option<(DeletionVector, u64)>,
 }
 
 enum Format {
@@ -178,12 +213,16 @@ impl FileReader {
     ) -> Result<Self> {
         let path = table.data_path(bucket, file)?;
         let written_with = table.schema_of(file.schema_id).await?;
+        let deleted = match request.vectors.get(&file.name) {
+            Some(range) => Some(Arc::new(table.deletion_vector(range).await?)),
+            None => None,
+        };
         let format = match path.extension() {
             Some("parquet") => Format::Parquet(Box::new(
-                ParquetReader::open(table, path.clone(), file, &written_with, request).await?,
+                ParquetReader::open(table, path.clone(), file, &written_with, request, deleted).await?,
             )),
             Some("orc") => {
-                Format::Orc(OrcReader::open(table, path.clone(), file, written_with, request).await?)
+                Format::Orc(OrcReader::open(table, path.clone(), file, written_with, request, deleted).await?)
             }
             other => {
                 return Err(Error::unsupported(format!(
@@ -192,11 +231,7 @@ impl FileReader {
                 )));
             }
         };
-        let deleted = match &request.deletions {
-            Some(range) => Some((table.deletion_vector(range).await?, 0)),
-            None => None,
-        };
-        Ok(Self { path, format, deleted })
+        Ok(Self { path, format })
     }
 
     pub(crate) fn name(&self) -> String {
@@ -204,16 +239,18 @@ impl FileReader {
     }
 
     pub(crate) async fn next(&mut self) -> Result<Option<Chunk>> {
-        let chunk = match &mut self.format {
+        match &mut self.format {
             Format::Parquet(reader) => reader.next().await.map_err(|error| blame(&self.path, error)),
             Format::Orc(reader) => reader.next().await,
-        }?;
-        let (Some(chunk), Some((deleted, position))) = (&chunk, &mut self.deleted) else { return Ok(chunk) };
-        let first = std::mem::replace(position, *position + chunk.rows as u64);
-        chunk
-            .clone()
-            .keep(&BooleanBuffer::collect_bool(chunk.rows, |row| !deleted.deletes(first + row as u64)))
-            .map(Some)
+        }
+    }
+
+    /// Leaves out the file's first and last stretches where nothing matches. Returns the first row to come.
+    pub(crate) fn skip_to(&mut self, filter: &Predicate) -> u64 {
+        match &mut self.format {
+            Format::Parquet(reader) => reader.skip_to(filter),
+            Format::Orc(_) => 0,
+        }
     }
 }
 

@@ -30,15 +30,18 @@ impl Staging {
         self.paths.lock().expect("nothing panics under this lock")
     }
 
-    async fn write(&self, bucket: &BucketId, bytes: Vec<u8>) -> Result<String> {
-        let (name, path) = {
-            let mut paths = self.paths();
-            let name = format!("data-{}-{}.parquet", self.prefix, paths.len());
-            let path = self.table.bucket_path(bucket, &name)?;
-            paths.push(path.clone());
-            (name, path)
-        };
-        self.table.storage.write(&path, bytes).await.map(|()| name)
+    /// A new name such as `data-<id>-<count>`, with this ending. `place` gives the path of a name.
+    pub(crate) fn reserve(
+        &self,
+        kind: &str,
+        ending: &str,
+        place: impl FnOnce(&str) -> Result<Path>,
+    ) -> Result<(String, Path)> {
+        let mut paths = self.paths();
+        let name = format!("{kind}-{}-{}{ending}", self.prefix, paths.len());
+        let path = place(&name)?;
+        paths.push(path.clone());
+        Ok((name, path))
     }
 
     /// Deletes every staged file that `keep`, given its name, does not want.
@@ -58,6 +61,8 @@ pub(crate) struct DataWriter {
     bucket: BucketId,
     level: i32,
     source: FileSource,
+    /// How the names of its files start.
+    kind: &'static str,
     row_group: Vec<Chunk>,
     row_group_rows: usize,
     row_group_bytes: usize,
@@ -73,12 +78,18 @@ impl DataWriter {
             bucket,
             level,
             source,
+            kind: "data",
             row_group: Vec::new(),
             row_group_rows: 0,
             row_group_bytes: 0,
             encoder: None,
             files: Vec::new(),
         }
+    }
+
+    /// Its files may repeat keys.
+    pub(crate) fn changelog(staging: &Staging, bucket: &BucketId) -> Self {
+        Self { kind: "changelog", ..Self::new(staging, bucket, 0, FileSource::Append) }
     }
 
     /// The size at which a file is closed.
@@ -132,7 +143,9 @@ impl DataWriter {
         let finished;
         (self.encoder, finished) = step.await?;
         if let Some((bytes, file)) = finished {
-            let name = self.staging.write(&self.bucket, bytes).await?;
+            let (name, path) =
+                self.staging.reserve(self.kind, ".parquet", |name| table.bucket_path(&self.bucket, name))?;
+            table.storage.write(&path, bytes).await?;
             self.files.push(DataFile {
                 name,
                 level: self.level,

@@ -1,14 +1,19 @@
 //! A table's past: older snapshots, tags, branches, consumers, and going back.
 
+mod automatic_tags;
+mod branches;
+mod changes;
 mod pins;
 mod rollback;
+mod tags;
 
 use std::fmt;
 
 use tarn_format::{Snapshot, SnapshotId};
 
-pub use pins::Tag;
+pub(crate) use automatic_tags::AutomaticTags;
 pub use rollback::RolledBack;
+pub use tags::Tag;
 
 use crate::{Error, ErrorKind, Result, Table};
 
@@ -45,21 +50,6 @@ impl Table {
         let snapshot = self.resolve(version).await?;
         let schema = self.schema_of(snapshot.schema_id).await?;
         self.pinned_to(snapshot, (*schema).clone())
-    }
-
-    /// A branch that another engine made. It cannot be written.
-    pub async fn branch(&self, name: &str) -> Result<Self> {
-        let branches = self.branches().await?;
-        if !branches.iter().any(|branch| branch == name) {
-            return Err(Error::new(ErrorKind::NotFound, format!("{} has no branch {name}", self.name()))
-                .with_suggestion(name, branches.iter().map(String::as_str)));
-        }
-        Self::open(
-            &format!("{}$branch_{name}", self.name()),
-            self.storage.of_branch(name),
-            self.runtime.clone(),
-        )
-        .await
     }
 
     pub(crate) async fn resolve(&self, version: &Version) -> Result<Snapshot> {

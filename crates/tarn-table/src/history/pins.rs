@@ -9,14 +9,6 @@ use tarn_format::{Snapshot, SnapshotId};
 use super::Version;
 use crate::{Error, ErrorKind, Result, Storage, Table};
 
-/// A named copy of a snapshot, which does not expire.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Tag {
-    pub name: String,
-    pub snapshot: Snapshot,
-}
-
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Consumer {
@@ -25,7 +17,7 @@ struct Consumer {
 
 impl Storage {
     /// `{kind}/{kind}-{name}`.
-    fn pin_path(&self, kind: &str, name: &str) -> Result<Path> {
+    pub(super) fn pin_path(&self, kind: &str, name: &str) -> Result<Path> {
         if name.trim().is_empty()
             || name.len() > 200
             || name.contains(|c: char| c.is_control() || "/\\#".contains(c))
@@ -37,7 +29,7 @@ impl Storage {
     }
 
     /// The sorted names and the contents of the files `{kind}/{kind}-*`.
-    async fn read_all<T: for<'a> Deserialize<'a>>(&self, kind: &str) -> Result<Vec<(String, T)>> {
+    pub(crate) async fn read_all<T: for<'a> Deserialize<'a>>(&self, kind: &str) -> Result<Vec<(String, T)>> {
         let mut files = self.list(kind).await?.0;
         files.sort();
         let mut found = Vec::new();
@@ -57,90 +49,6 @@ impl Storage {
 }
 
 impl Table {
-    pub async fn tags(&self) -> Result<Vec<Tag>> {
-        Ok(self
-            .storage
-            .read_all("tag")
-            .await?
-            .into_iter()
-            .map(|(name, snapshot)| Tag { name, snapshot })
-            .collect())
-    }
-
-    /// Tags a version, by default the newest. An existing tag is an error unless `replace` is set.
-    pub async fn create_tag(&self, name: &str, version: Option<&Version>, replace: bool) -> Result<Tag> {
-        let path = self.storage.pin_path("tag", name)?;
-        let _lock = self.lock_history().await?;
-        let snapshot = match version {
-            Some(version) => self.resolve(version).await?,
-            None => self
-                .latest_snapshot()
-                .await?
-                .ok_or_else(|| Error::invalid(format!("{} has no snapshot to tag yet", self.name())))?,
-        };
-        if replace {
-            let old = self.resolve_tag(name).await?;
-            self.storage.write(&path, snapshot.encode()).await?;
-            self.delete_files_only_in(&[old]).await?;
-        } else if !self.storage.create(&path, snapshot.encode().into()).await? {
-            return Err(Error::new(
-                ErrorKind::AlreadyExists,
-                format!("{} already has a tag '{name}'", self.name()),
-            )
-            .with_help("move it with sys.replace_tag"));
-        }
-        Ok(Tag { name: name.into(), snapshot })
-    }
-
-    /// Also deletes the files that nothing else needs.
-    pub async fn delete_tag(&self, name: &str) -> Result<()> {
-        let _lock = self.lock_history().await?;
-        let snapshot = self.resolve_tag(name).await?;
-        self.remove_tag_file(name).await?;
-        self.delete_files_only_in(&[snapshot]).await
-    }
-
-    pub async fn rename_tag(&self, name: &str, new_name: &str) -> Result<()> {
-        let target = self.storage.pin_path("tag", new_name)?;
-        let _lock = self.lock_history().await?;
-        self.resolve_tag(name).await?;
-        if !self
-            .storage
-            .create(&target, self.storage.read(&self.storage.pin_path("tag", name)?).await?)
-            .await?
-        {
-            return Err(Error::new(
-                ErrorKind::AlreadyExists,
-                format!("{} already has a tag '{new_name}'", self.name()),
-            ));
-        }
-        self.remove_tag_file(name).await
-    }
-
-    pub(super) async fn remove_tag_file(&self, name: &str) -> Result<()> {
-        self.storage.delete(&self.storage.pin_path("tag", name)?).await
-    }
-
-    async fn resolve_tag(&self, name: &str) -> Result<Snapshot> {
-        let found = self.storage.read_snapshot(&self.storage.pin_path("tag", name)?).await?;
-        found.ok_or_else(|| Error::new(ErrorKind::NotFound, format!("{} has no tag '{name}'", self.name())))
-    }
-
-    /// Sorted.
-    pub async fn branches(&self) -> Result<Vec<String>> {
-        let mut names: Vec<String> = self
-            .storage
-            .list("branch")
-            .await?
-            .1
-            .iter()
-            .filter_map(|folder| folder.strip_prefix("branch-"))
-            .map(Into::into)
-            .collect();
-        names.sort();
-        Ok(names)
-    }
-
     /// Each consumer, and the next snapshot that it will read. That one and all later are kept.
     pub async fn consumers(&self) -> Result<Vec<(String, SnapshotId)>> {
         Ok(self
@@ -177,13 +85,14 @@ impl Table {
         self.storage.write(&self.storage.pin_path("consumer", name)?, bytes).await
     }
 
-    /// Every tag, and every snapshot and tag of every branch. Branches share the table's data and manifests.
+    /// The tags of every line, and the snapshots of the other lines, which share this one's files.
     pub(crate) async fn pinned_snapshots(&self) -> Result<Vec<Snapshot>> {
-        let mut pinned = self.storage.read_all("tag").await?;
-        for branch in self.branches().await? {
-            let storage = self.storage.of_branch(&branch);
+        let mut pinned = Vec::new();
+        for storage in self.lines().await? {
             pinned.extend(storage.read_all("tag").await?);
-            pinned.extend(storage.read_all("snapshot").await?);
+            if storage.branch() != self.storage.branch() {
+                pinned.extend(storage.read_all("snapshot").await?);
+            }
         }
         Ok(pinned.into_iter().map(|(_, snapshot)| snapshot).collect())
     }

@@ -8,7 +8,7 @@ use arrow::compute::FilterBuilder;
 use tarn_format::BinaryRow;
 
 use crate::definition::Layout;
-use crate::values::RowEncoder;
+use crate::values::{RowEncoder, zero_value};
 use crate::{Result, RowKind};
 
 /// Some columns of some rows, with what a merge needs to know about each row.
@@ -127,6 +127,60 @@ impl Chunk {
             kinds: self.kinds.map(|kinds| wanted.set_indices().map(|row| kinds[row]).collect()),
             level: self.level,
         })
+    }
+
+    /// Makes a column null in these rows, if it may be.
+    pub(crate) fn clear(&mut self, layout: &Layout, column: usize, rows: &BooleanBuffer) -> Result<()> {
+        let clearable =
+            layout.is_nullable(column) && !layout.is_identifying(column) && rows.count_set_bits() > 0;
+        if let Some(array) = self.columns[column].take_if(|_| clearable)
+            && rows.count_set_bits() < self.rows
+        {
+            self.columns[column] =
+                Some(arrow::compute::nullif(&array, &BooleanArray::new(rows.clone(), None))?);
+        }
+        Ok(())
+    }
+
+    /// Leaves these rows only their keys and event times, as befits a delete marker.
+    pub(crate) fn strip(&mut self, layout: &Layout, rows: &BooleanBuffer) -> Result<()> {
+        for column in
+            (0..layout.width()).filter(|column| !layout.is_time(*column) && !layout.is_identifying(*column))
+        {
+            if layout.is_nullable(column) {
+                self.clear(layout, column, rows)?
+            } else {
+                self.fill(layout, column, rows)?
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts a placeholder in a NOT NULL column of these rows, which no reader sees.
+    pub(crate) fn fill(&mut self, layout: &Layout, column: usize, rows: &BooleanBuffer) -> Result<()> {
+        if rows.count_set_bits() > 0 {
+            let zero = zero_value(layout.arrow.field(column).data_type())?;
+            let picks: Vec<_> =
+                (0..self.rows).map(|row| if rows.value(row) { (1, 0) } else { (0, row) }).collect();
+            self.columns[column] =
+                super::gather_column(&[self.columns[column].as_deref(), Some(&zero)], &picks)?;
+        }
+        Ok(())
+    }
+
+    /// Makes these rows the markers of removed keys in a table with sequence groups.
+    pub(crate) fn strip_side_groups(&mut self, layout: &Layout, rows: &BooleanBuffer) -> Result<()> {
+        let side = layout.groups().iter().filter(|group| layout.removes_by_group() && !group.removes_row);
+        side.flat_map(|group| &group.order).try_for_each(|column| self.clear(layout, *column, rows))?;
+        self.strip(layout, rows)
+    }
+
+    pub(crate) fn of_kind(&self, kind: RowKind) -> BooleanBuffer {
+        BooleanBuffer::collect_bool(self.rows, |row| self.kind(row) == kind)
+    }
+
+    pub(crate) fn with_kind(self, kind: RowKind) -> Self {
+        Self { kinds: Some(vec![kind; self.rows].into()), ..self }
     }
 
     /// Copies text out of buffers that are mostly other rows', which views would keep alive unseen.

@@ -1,7 +1,7 @@
 //! The merge engines, as decisions about which row supplies each column of a key.
 //!
-//! These follow Java Paimon exactly, quirks included, because both read the same files. A key's rows
-//! are taken in order of event time, then sequence number. A key with one row is left as it is.
+//! These follow Java Paimon exactly, quirks included, because both read the same files. A key with one
+//! row is left as it is.
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -9,34 +9,18 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::{Array, ArrayRef};
 use arrow::buffer::BooleanBuffer;
 
-use super::aggregate::Aggregation;
-use super::sort::group_by_key;
-use super::{Comparators, Pick, Sequence, Source, gather_column};
-use crate::definition::Engine;
-use crate::{Error, ErrorKind, Result, RowKind};
-
-/// What orders a key's rows when their event times are equal.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Ties {
-    /// The order they are given in: rows that have no numbers yet.
-    ByArrival,
-    /// Should two outside writers have used one number, the retraction comes first.
-    BySequenceNumber,
-}
-
-/// The rows of some sources, grouped by key and put in order.
-struct Grouped {
-    comparators: Arc<Comparators>,
-    sources: Vec<Arc<Source>>,
-    order: Vec<Pick>,
-}
+use super::aggregate::{Aggregation, Share, Step};
+use super::histories::{Histories, History};
+use super::source::GroupTimes;
+use super::{Comparators, Pick, Sequence, Source, Ties, gather_column};
+use crate::definition::{Aggregator, Engine, Layout};
+use crate::{Result, RowKind};
 
 /// Merged keys whose columns have not been gathered yet.
 pub(crate) struct Folded {
-    grouped: Arc<Grouped>,
-    /// Each key's rows within `order`.
-    keys: Vec<Range<u32>>,
-    last_rows: OnceLock<Vec<Pick>>,
+    histories: Arc<Histories>,
+    keys: Vec<History>,
+    winning_rows: OnceLock<Vec<Pick>>,
     group_rows: Vec<OnceLock<GroupRows>>,
 }
 
@@ -54,44 +38,21 @@ impl Folded {
         rows: impl Iterator<Item = Pick>,
         ties: Ties,
     ) -> Result<Self> {
-        let layout = &comparators.layout;
-        let retracts = |(source, row): Pick| sources[source].chunk.kind(row).retracts();
-        let any_kinds = sources.iter().any(|source| source.chunk.kinds.is_some());
-        let skip_retractions = any_kinds && layout.options.ignore_delete;
-        let rows = rows.filter(|pick| !(skip_retractions && retracts(*pick)));
-        let (mut order, mut keys) = group_by_key(rows, |(source, row)| sources[source].key(row));
-
-        let refuses_retractions =
-            any_kinds && matches!(&layout.engine, Engine::PartialUpdate(groups) if groups.is_empty());
-        for key in keys.iter_mut().filter(|key| key.len() > 1) {
-            if layout.stores_complete_rows {
-                // Rows in higher levels than the lowest above 0 would be counted twice.
-                let level = |(source, _): &Pick| sources[*source].chunk.level;
-                let rows = &mut order[key.start as usize..key.end as usize];
-                rows.sort_by_key(level);
-                key.end = key.end.min(key.start + rows.partition_point(|row| level(row) == 0) as u32 + 1);
-            }
-            let rows = &mut order[key.start as usize..key.end as usize];
-            rows.sort_by_key(|&(source, row)| {
-                let source = &sources[source];
-                let stored = (ties == Ties::BySequenceNumber)
-                    .then(|| (source.chunk.sequence_number(row), !source.chunk.kind(row).retracts()));
-                (source.event_time(row), stored)
-            });
-            if refuses_retractions && rows.iter().copied().any(retracts) {
-                return Err(Error::new(
-                    ErrorKind::Corrupt,
-                    "the table holds a delete, which partial-update without sequence groups cannot apply",
-                )
-                .with_help("set 'ignore-delete' = 'true' on it with Java Paimon"));
-            }
-        }
-        Ok(Self::of(Arc::new(Grouped { comparators: comparators.clone(), sources, order }), keys))
+        let (histories, keys) = Histories::new(comparators, sources, rows, ties)?;
+        Ok(Self::of(Arc::new(histories), keys))
     }
 
-    fn of(grouped: Arc<Grouped>, keys: Vec<Range<u32>>) -> Self {
-        let group_rows = grouped.comparators.layout.groups().iter().map(|_| OnceLock::new()).collect();
-        Self { grouped, keys, last_rows: OnceLock::new(), group_rows }
+    fn of(histories: Arc<Histories>, keys: Vec<History>) -> Self {
+        let group_rows = histories.comparators.layout.groups().iter().map(|_| OnceLock::new()).collect();
+        Self { histories, keys, winning_rows: OnceLock::new(), group_rows }
+    }
+
+    fn with_keys(&self, keys: Vec<History>) -> Self {
+        Self::of(self.histories.clone(), keys)
+    }
+
+    fn layout(&self) -> &Layout {
+        &self.histories.comparators.layout
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -99,103 +60,158 @@ impl Folded {
     }
 
     pub(super) fn width(&self) -> usize {
-        self.grouped.comparators.layout.width()
+        self.layout().width()
     }
 
     pub(crate) fn slice(&self, keys: Range<usize>) -> Self {
-        Self::of(self.grouped.clone(), self.keys[keys].to_vec())
+        self.with_keys(self.keys[keys].to_vec())
     }
 
     pub(super) fn keep(self, wanted: &BooleanBuffer) -> Self {
         if wanted.count_set_bits() == self.len() {
             return self;
         }
-        Self::of(self.grouped, wanted.set_indices().map(|key| self.keys[key].clone()).collect())
+        self.with_keys(wanted.set_indices().map(|key| self.keys[key]).collect())
+    }
+
+    /// Every row on its own, in the order of the merge.
+    pub(crate) fn unmerged(&self) -> Self {
+        self.with_keys((0..self.histories.order.len() as u32).map(|row| History::of(row..row + 1)).collect())
+    }
+
+    /// Two runs that do to stored rows what these histories would. The first holds the retractions that
+    /// a fold would lose, and is empty in most tables.
+    pub(crate) fn into_runs(self) -> [Self; 2] {
+        if !self.layout().retractions_need_history() {
+            return [self.with_keys(Vec::new()), self];
+        }
+        let (mut first, mut second) = (Vec::new(), Vec::new());
+        for key in &self.keys {
+            let rows = self.histories.rows(key);
+            if rows.len() > 1 && key.restarts {
+                first.push(History::of(key.start..key.start + 1));
+                second.push(History::of(key.start + 1..key.end));
+            } else if rows.len() > 1
+                && matches!(self.layout().engine, Engine::Aggregation)
+                && rows.iter().any(|row| self.histories.retracts(*row))
+            {
+                first.push(History { share: Share::Retracted, ..*key });
+                second.push(History { share: Share::Remaining, ..*key });
+            } else {
+                second.push(*key);
+            }
+        }
+        [self.with_keys(first), self.with_keys(second)]
+    }
+
+    /// Which keys have a row from a wanted level, and the last such row of each of those.
+    pub(super) fn at_levels(&self, wanted: impl Fn(i32) -> bool) -> (BooleanBuffer, Self) {
+        let position = |key: &History| {
+            let offset = self
+                .histories
+                .all_rows(key)
+                .iter()
+                .rposition(|(source, _)| wanted(self.histories.sources[*source].chunk.level))?;
+            Some(key.first + offset as u32)
+        };
+        let found: Vec<Option<u32>> = self.keys.iter().map(position).collect();
+        (
+            found.iter().map(Option::is_some).collect(),
+            self.with_keys(found.into_iter().flatten().map(|row| History::of(row..row + 1)).collect()),
+        )
     }
 
     /// Each key's rows, oldest first.
-    fn histories(&self) -> impl Iterator<Item = &[Pick]> {
-        self.keys.iter().map(|key| &self.grouped.order[key.start as usize..key.end as usize])
-    }
-
-    fn kind_of(&self, (source, row): Pick) -> RowKind {
-        self.grouped.sources[source].chunk.kind(row)
+    fn rows(&self) -> impl Iterator<Item = &[Pick]> {
+        self.keys.iter().map(|key| self.histories.rows(key))
     }
 
     /// The pick that [`gather_column`] turns into a null.
     fn null(&self) -> Pick {
-        (self.grouped.sources.len(), 0)
+        (self.histories.sources.len(), 0)
     }
 
     /// `None` when all results are inserts.
     pub(super) fn kinds(&self) -> Option<Arc<[RowKind]>> {
-        self.grouped.sources.iter().find(|source| source.chunk.kinds.is_some())?;
-        let engine = &self.grouped.comparators.layout.engine;
-        let kind = |rows: &[Pick]| match rows {
-            [.., last] if matches!(engine, Engine::Deduplicate) || rows.len() == 1 => self.kind_of(*last),
-            _ if matches!(engine, Engine::Aggregation(_)) => RowKind::Insert,
-            _ if rows.iter().all(|row| self.kind_of(*row).retracts()) => RowKind::Delete,
-            _ => RowKind::Insert,
+        let histories = &self.histories;
+        histories.sources.iter().find(|source| source.chunk.kinds.is_some())?;
+        let kind = |key: &History| {
+            let (rows, all) = (histories.rows(key), histories.all_rows(key));
+            let only_retracts = || all.iter().all(|row| histories.retracts(*row));
+            match (&self.layout().engine, rows) {
+                (Engine::Deduplicate, [.., winner]) | (Engine::FirstRow, [winner, ..]) | (_, [winner]) => {
+                    histories.kind(*winner)
+                }
+                (Engine::Aggregation, _)
+                    if key.share == Share::Retracted || key.share == Share::Remaining && only_retracts() =>
+                {
+                    RowKind::UpdateBefore
+                }
+                (Engine::Aggregation, _) => RowKind::Insert,
+                _ if !only_retracts() => RowKind::Insert,
+                // `-D` marks a removed row, and `-U` only cleared groups.
+                _ if rows.iter().any(|row| histories.kind(*row) == RowKind::Delete) => RowKind::Delete,
+                _ => RowKind::UpdateBefore,
+            }
         };
-        Some(self.histories().map(kind).collect())
+        Some(self.keys.iter().map(kind).collect())
     }
 
     /// A delete marker takes the number of the key's latest delete, whose retention ends last.
     pub(super) fn sequence(&self) -> Sequence {
-        let number = |&(source, row): &Pick| self.grouped.sources[source].chunk.sequence_number(row);
-        let retracts = |row: &&Pick| self.kind_of(**row).retracts();
+        let number = |&(source, row): &Pick| self.histories.sources[source].chunk.sequence_number(row);
+        let retracts = |row: &&Pick| self.histories.retracts(**row);
         let of_key = |rows: &[Pick]| match rows.last().filter(|last| !retracts(last)) {
+            Some(_) if matches!(self.layout().engine, Engine::FirstRow) => rows.first().map(number),
             Some(last) => Some(number(last)),
             None => rows.iter().filter(retracts).map(number).max(),
         };
-        Sequence::PerRow(self.histories().filter_map(of_key).collect())
+        Sequence::PerRow(self.rows().filter_map(of_key).collect())
     }
 
     /// The merged values of a column; `None` if they are all null.
     pub(super) fn column(&self, column: usize) -> Result<Option<ArrayRef>> {
-        let layout = &self.grouped.comparators.layout;
+        let layout = self.layout();
         let arrays: Vec<Option<&dyn Array>> =
-            self.grouped.sources.iter().map(|source| source.chunk.columns[column].as_deref()).collect();
+            self.histories.sources.iter().map(|source| source.chunk.columns[column].as_deref()).collect();
         if arrays.iter().all(Option::is_none) {
             return Ok(None);
         }
-        if matches!(layout.engine, Engine::Deduplicate)
+        if matches!(layout.engine, Engine::Deduplicate | Engine::FirstRow)
             || layout.is_identifying(column)
-            || self.keys.len() == self.grouped.order.len()
+            || self.keys.len() == self.histories.order.len()
         {
-            return gather_column(&arrays, self.last_rows());
+            return gather_column(&arrays, self.winning_rows());
         }
-        if let Engine::Aggregation(aggregators) = &layout.engine {
-            let retracts = &|row| self.kind_of(row).retracts();
-            let aggregation = Aggregation {
-                aggregator: &aggregators[column],
-                kind: layout.kind(column),
-                arrays: &arrays,
-                retracts,
-            };
-            return aggregation
-                .fold(self.histories())
-                .map_err(|error| error.within(format!("column {}", layout.name(column))));
-        }
-        for (index, group) in layout.groups().iter().enumerate() {
-            if group.order.contains(&column) {
-                return gather_column(&arrays, &self.group_rows(index)?.times);
+        let group = layout
+            .groups()
+            .iter()
+            .position(|group| group.order.contains(&column) || group.values.contains(&column));
+        match (&layout.aggregators[column], group) {
+            (Some(aggregator), _) => self
+                .aggregate(aggregator, column, &arrays, group)
+                .map_err(|error| error.within(format!("column {}", layout.name(column)))),
+            (None, Some(group)) => {
+                let rows = self.group_rows(group)?;
+                gather_column(
+                    &arrays,
+                    rows.values.as_ref().filter(|_| !layout.is_time(column)).unwrap_or(&rows.times),
+                )
             }
-            if group.values.contains(&column) {
-                let rows = self.group_rows(index)?;
-                return gather_column(&arrays, rows.values.as_ref().unwrap_or(&rows.times));
-            }
+            (None, None) => gather_column(&arrays, &self.last_non_null_rows(&arrays)),
         }
-        gather_column(&arrays, &self.last_non_null_rows(&arrays))
     }
 
-    fn last_rows(&self) -> &[Pick] {
-        self.last_rows.get_or_init(|| self.histories().map(|rows| rows[rows.len() - 1]).collect())
+    fn winning_rows(&self) -> &[Pick] {
+        let keeps_first = matches!(self.layout().engine, Engine::FirstRow);
+        self.winning_rows.get_or_init(|| {
+            self.rows().map(|rows| rows[if keeps_first { 0 } else { rows.len() - 1 }]).collect()
+        })
     }
 
     /// What a column holds when no row sets it. Java starts from a leading retraction's values.
     fn initial(&self, rows: &[Pick]) -> Pick {
-        if self.kind_of(rows[0]).retracts() { rows[0] } else { self.null() }
+        if self.histories.retracts(rows[0]) { rows[0] } else { self.null() }
     }
 
     /// Outside any group, a partial update keeps the last value that was not null.
@@ -203,10 +219,18 @@ impl Folded {
         let nulls: Vec<_> = arrays.iter().map(|array| array.map(Array::nulls)).collect();
         let sets = |&(source, row): &Pick| {
             nulls[source].is_some_and(|nulls| nulls.is_none_or(|nulls| nulls.is_valid(row)))
-                && !self.kind_of((source, row)).retracts()
+                && !self.histories.retracts((source, row))
         };
-        self.histories()
+        self.rows()
             .map(|rows| rows.iter().copied().rfind(sets).unwrap_or_else(|| self.initial(rows)))
+            .collect()
+    }
+
+    fn group_times(&self, group: usize) -> Result<Vec<Option<&GroupTimes>>> {
+        self.histories
+            .sources
+            .iter()
+            .map(|source| source.group_times(&self.histories.comparators, group))
             .collect()
     }
 
@@ -216,20 +240,17 @@ impl Folded {
         if let Some(rows) = self.group_rows[group].get() {
             return Ok(rows);
         }
-        let Grouped { comparators, sources, .. } = &*self.grouped;
-        let times = sources
-            .iter()
-            .map(|source| source.group_times(comparators, group))
-            .collect::<Result<Vec<_>>>()?;
+        let times = self.group_times(group)?;
         let mut result = GroupRows { times: Vec::with_capacity(self.len()), values: None };
         let mut cleared = Vec::new();
-        for rows in self.histories() {
+        for (key, rows) in self.keys.iter().zip(self.rows()) {
             let carrying =
                 rows.iter().filter_map(|&(source, row)| Some((times[source]?.get(row)?, (source, row))));
             result.times.push(match carrying.max_by_key(|(time, _)| *time) {
                 _ if rows.len() == 1 => rows[0],
                 Some((_, newest)) => {
-                    cleared.extend(self.kind_of(newest).retracts().then_some(result.times.len()));
+                    let clears = self.histories.retracts(newest) && !(key.restarts && newest == rows[0]);
+                    cleared.extend(clears.then_some(result.times.len()));
                     newest
                 }
                 None => self.initial(rows),
@@ -239,5 +260,43 @@ impl Folded {
             result.values.get_or_insert_with(|| result.times.clone())[key] = self.null();
         }
         Ok(self.group_rows[group].get_or_init(|| result))
+    }
+
+    /// In a sequence group, every row that carries the group counts, however old.
+    fn aggregate(
+        &self,
+        aggregator: &Aggregator,
+        column: usize,
+        arrays: &[Option<&dyn Array>],
+        group: Option<usize>,
+    ) -> Result<Option<ArrayRef>> {
+        let times = group.map(|group| self.group_times(group)).transpose()?;
+        let steps = &|key: usize, steps: &mut Vec<(Pick, Step)>| {
+            let (key, mut newest) = (&self.keys[key], None);
+            let rows = self.histories.rows(key);
+            for (position, &row) in rows.iter().enumerate() {
+                let retracts = self.histories.retracts(row);
+                let only_seeds = position == 0 && (rows.len() == 1 || key.restarts);
+                if only_seeds || position == 0 && retracts && times.is_some() {
+                    steps.push((row, Step::Seed));
+                }
+                let time = times.as_ref().map_or(Some(&[][..]), |times| times[row.0]?.get(row.1));
+                if !only_seeds && time.is_some() {
+                    steps.push((
+                        row,
+                        if retracts {
+                            Step::Retract
+                        } else if time < newest {
+                            Step::AddOlder
+                        } else {
+                            Step::Add
+                        },
+                    ));
+                }
+                newest = newest.max(time);
+            }
+            key.share
+        };
+        Aggregation { aggregator, kind: self.layout().kind(column), arrays, keys: self.len(), steps }.fold()
     }
 }

@@ -5,8 +5,12 @@
 //! holds those decisions, and gathers only the columns and keys that are then asked for.
 
 mod aggregate;
+mod arithmetic;
 mod chunk;
+mod collections;
+mod difference;
 mod fold;
+mod histories;
 mod section;
 mod sort;
 mod source;
@@ -14,9 +18,11 @@ mod stream;
 mod window;
 
 pub(crate) use chunk::{Chunk, Sequence};
-pub(crate) use fold::{Folded, Ties};
+pub(crate) use difference::{Side, difference};
+pub(crate) use fold::Folded;
+pub(crate) use histories::Ties;
 pub(crate) use section::{Section, key_range, newest_first};
-pub(crate) use source::{Comparators, Source};
+pub(crate) use source::{Comparators, Source, reaches};
 pub(crate) use stream::merge_section;
 pub(crate) use window::{Window, gather_column};
 

@@ -33,11 +33,16 @@ pub(crate) struct Section {
 }
 
 impl Section {
-    /// A bucket's sections in key order. Where nothing is merged, each file is one, in the order written.
-    pub(crate) fn split(layout: &Layout, mut files: Vec<DataFile>) -> Result<Vec<Self>> {
-        if !layout.has_key() || layout.hides_level_0 {
-            files.sort_by_key(|file| file.min_sequence);
-            return Ok(files.into_iter().map(|file| Self { runs: vec![vec![file]] }).collect());
+    /// Each file alone, in the order written.
+    pub(crate) fn unmerged(mut files: Vec<DataFile>) -> Vec<Self> {
+        files.sort_by_key(|file| file.min_sequence);
+        files.into_iter().map(|file| Self { runs: vec![vec![file]] }).collect()
+    }
+
+    /// A bucket's sections in key order. An append table has nothing to merge.
+    pub(crate) fn split(layout: &Layout, files: Vec<DataFile>) -> Result<Vec<Self>> {
+        if !layout.has_key() {
+            return Ok(Self::unmerged(files));
         }
         let mut ranged = files
             .into_iter()

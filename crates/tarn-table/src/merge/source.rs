@@ -97,6 +97,15 @@ impl Source {
         self.sequence.as_ref().map_or(&[], |times| times.row(row).data())
     }
 
+    /// The row's time in each of the groups that can bring back a removed key.
+    pub(crate) fn reviving_times(&self, comparators: &Comparators, row: usize) -> Result<Vec<Option<&[u8]>>> {
+        comparators
+            .layout
+            .reviving_groups()
+            .map(|group| Ok(self.group_times(comparators, group)?.and_then(|times| times.get(row))))
+            .collect()
+    }
+
     /// `None` if no row carries the group. Converted on first use, so unread groups cost nothing.
     pub(crate) fn group_times(&self, comparators: &Comparators, group: usize) -> Result<Option<&GroupTimes>> {
         if let Some(times) = self.groups[group].get() {
@@ -109,4 +118,12 @@ impl Source {
             .transpose()?;
         Ok(self.groups[group].get_or_init(|| times.map(|times| GroupTimes { times, present })).as_ref())
     }
+}
+
+/// Whether a row with these `times` is not older than `stored` in some group that it carries.
+pub(crate) fn reaches(times: &[Option<&[u8]>], stored: &[Option<impl AsRef<[u8]>>]) -> bool {
+    times
+        .iter()
+        .zip(stored)
+        .any(|(time, stored)| time.is_some() && *time >= stored.as_ref().map(AsRef::as_ref))
 }

@@ -5,7 +5,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::interleave;
 use rayon::prelude::*;
 
-use super::{Chunk, Folded, Pick};
+use super::{Chunk, Folded, Pick, Side};
 use crate::Result;
 
 /// Fewer values than this are not worth handing to another thread.
@@ -25,12 +25,39 @@ impl Window {
         })
     }
 
-    pub(crate) fn without_retractions(self) -> Result<Self> {
-        let kinds = match &self {
+    /// Which keys have a row from a wanted level.
+    pub(crate) fn reaches_levels(&self, wanted: impl Fn(i32) -> bool) -> BooleanBuffer {
+        match self {
+            Self::Whole(chunk) if wanted(chunk.level) => BooleanBuffer::new_set(chunk.rows),
+            Self::Whole(chunk) => BooleanBuffer::new_unset(chunk.rows),
+            Self::Folded(folded) => folded.at_levels(wanted).0,
+        }
+    }
+
+    /// The row that each key has in the wanted levels, as it is stored.
+    pub(crate) fn at_levels(&self, wanted: impl Fn(i32) -> bool) -> Result<Side> {
+        Ok(match self {
+            Self::Whole(chunk) => {
+                let present = self.reaches_levels(wanted);
+                Side { rows: chunk.clone().keep(&present)?, present }
+            }
+            Self::Folded(folded) => {
+                let (present, rows) = folded.at_levels(wanted);
+                Side { present, rows: Self::Folded(rows).into_chunk()? }
+            }
+        })
+    }
+
+    /// `None` when all rows are inserts.
+    pub(crate) fn kinds(&self) -> Option<std::sync::Arc<[crate::RowKind]>> {
+        match self {
             Self::Whole(chunk) => chunk.kinds.clone(),
             Self::Folded(folded) => folded.kinds(),
-        };
-        match kinds {
+        }
+    }
+
+    pub(crate) fn without_retractions(self) -> Result<Self> {
+        match self.kinds() {
             Some(kinds) => self.keep(&BooleanBuffer::collect_bool(kinds.len(), |row| !kinds[row].retracts())),
             None => Ok(self),
         }

@@ -47,6 +47,13 @@ impl Table {
         self.manifest_list(&snapshot.delta_manifest_list, snapshot.delta_manifest_list_size).await
     }
 
+    pub(crate) async fn changelog_manifests(&self, snapshot: &Snapshot) -> Result<Arc<Vec<ManifestFile>>> {
+        match &snapshot.changelog_manifest_list {
+            Some(list) => self.manifest_list(list, None).await,
+            None => Ok(Arc::default()),
+        }
+    }
+
     /// All of a snapshot's manifests, oldest first.
     pub(crate) async fn manifests(&self, snapshot: Option<&Snapshot>) -> Result<Vec<ManifestFile>> {
         let Some(snapshot) = snapshot else { return Ok(Vec::new()) };
@@ -109,13 +116,7 @@ impl Table {
                 predicate.may_match(&|column| partition_bounds(&self.layout, manifest, column))
             });
         }
-        let mut live = LiveFiles::new();
-        for entry in fold_entries(self.entries(&manifests, keep).await?) {
-            if entry.kind == EntryKind::Add {
-                live.entry(BucketId::of(&entry)).or_default().push(entry);
-            }
-        }
-        Ok(live)
+        Ok(by_bucket(self.entries(&manifests, keep).await?))
     }
 
     pub(crate) async fn live_files_of(
@@ -130,6 +131,19 @@ impl Table {
         let predicate = Predicate::Or(each.collect::<Result<_>>()?);
         self.live_files(snapshot, Some(&predicate), |entry| partitions.contains(&entry.partition)).await
     }
+}
+
+fn by_bucket(entries: Vec<Entry>) -> LiveFiles {
+    let mut live = LiveFiles::new();
+    for entry in fold_entries(entries).into_iter().filter(|entry| entry.kind == EntryKind::Add) {
+        live.entry(BucketId::of(&entry)).or_default().push(entry);
+    }
+    live
+}
+
+/// The files that are live once `entries` are committed.
+pub(crate) fn apply_entries(live: &LiveFiles, entries: &[ManifestEntry]) -> LiveFiles {
+    by_bucket(live.values().flatten().cloned().chain(entries.iter().cloned().map(Arc::new)).collect())
 }
 
 /// Cancels each add that a later entry deletes. A delete of an add that is not among them stays.

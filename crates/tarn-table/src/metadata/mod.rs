@@ -1,15 +1,16 @@
 //! Reading what a table consists of: snapshots, manifests, and the live files that they add up to.
 
-mod deletions;
+mod indexes;
 mod manifests;
 mod snapshots;
 mod summary;
 
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
-use tarn_format::{BinaryRow, DataFile, ManifestEntry};
+use tarn_format::{BinaryRow, DataFile, EntryKind, IndexFile, ManifestEntry};
 
-pub(crate) use manifests::{Entry, LiveFiles, fold_entries};
+pub(crate) use indexes::Vectors;
+pub(crate) use manifests::{Entry, LiveFiles, apply_entries, fold_entries};
 pub(crate) use snapshots::Hint;
 pub use summary::{FileSummary, ManifestSummary};
 
@@ -26,16 +27,45 @@ impl BucketId {
     pub(crate) fn of(entry: &ManifestEntry) -> Self {
         Self { partition: entry.partition.clone(), bucket: entry.bucket }
     }
+
+    pub(crate) fn of_index(file: &IndexFile) -> Self {
+        Self { partition: file.partition.clone(), bucket: file.bucket }
+    }
+
+    pub(crate) fn entries(
+        &self,
+        kind: EntryKind,
+        total_buckets: i32,
+        files: impl IntoIterator<Item = DataFile>,
+    ) -> Vec<ManifestEntry> {
+        files
+            .into_iter()
+            .map(|file| ManifestEntry {
+                kind,
+                partition: self.partition.clone(),
+                bucket: self.bucket,
+                total_buckets,
+                file,
+            })
+            .collect()
+    }
 }
 
 impl Table {
     /// The path of a file in a bucket's folder.
     pub(crate) fn bucket_path(&self, bucket: &BucketId, file_name: &str) -> Result<Path> {
+        self.storage.path(&format!(
+            "{}bucket-{}/{file_name}",
+            self.partition_folder(&bucket.partition)?,
+            bucket.bucket
+        ))
+    }
+
+    /// Below the table's folder, and with a slash after each part.
+    pub(crate) fn partition_folder(&self, partition: &BinaryRow) -> Result<String> {
         let layout = &self.layout;
         let mut relative = String::new();
-        for (column, value) in
-            layout.partition.iter().zip(layout.decode(&bucket.partition, &layout.partition)?)
-        {
+        for (column, value) in layout.partition.iter().zip(layout.decode(partition, &layout.partition)?) {
             let folder = layout.options.partition_naming.folder(
                 layout.name(*column),
                 value.as_ref(),
@@ -44,7 +74,7 @@ impl Table {
             relative += &folder.map_err(Error::unsupported)?;
             relative.push('/');
         }
-        self.storage.path(&format!("{relative}bucket-{}/{file_name}", bucket.bucket))
+        Ok(relative)
     }
 
     pub(crate) fn data_path(&self, bucket: &BucketId, file: &DataFile) -> Result<Path> {

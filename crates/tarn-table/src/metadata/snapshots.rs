@@ -97,7 +97,16 @@ impl Table {
 
     /// The snapshots that have not expired, oldest first.
     pub async fn snapshots(&self) -> Result<Vec<Snapshot>> {
-        let reads = stream::iter(self.snapshot_ids().await?).map(|id| self.snapshot(id)).buffered(16);
+        self.snapshots_where(&|_| true).await
+    }
+
+    /// As [`Table::snapshots`], reading only the wanted ones.
+    pub async fn snapshots_where(
+        &self,
+        wanted: &(dyn Fn(SnapshotId) -> bool + Sync),
+    ) -> Result<Vec<Snapshot>> {
+        let ids: Vec<SnapshotId> = self.snapshot_ids().await?.into_iter().filter(|id| wanted(*id)).collect();
+        let reads = stream::iter(ids).map(|id| self.snapshot(id)).buffered(16);
         Ok(reads.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
     }
 

@@ -13,6 +13,8 @@ use crate::{Result, Table};
 #[non_exhaustive]
 pub struct FileSummary {
     pub partition: String,
+    /// Below the table's folder.
+    pub partition_folder: String,
     pub bucket: i32,
     /// The number of buckets in the partition; -1 without fixed buckets.
     pub total_buckets: i32,
@@ -32,6 +34,7 @@ pub struct FileSummary {
     pub delete_rows: Option<u64>,
     /// `APPEND` or `COMPACT`.
     pub source: Option<&'static str>,
+    pub first_row_id: Option<i64>,
 }
 
 /// One manifest of the newest snapshot.
@@ -61,7 +64,7 @@ impl Table {
             .join(", "))
     }
 
-    fn partition_text(&self, partition: &BinaryRow) -> Result<String> {
+    pub(crate) fn partition_text(&self, partition: &BinaryRow) -> Result<String> {
         Ok(format!("{{{}}}", self.row_text(partition, &self.layout.partition)?))
     }
 
@@ -84,9 +87,21 @@ impl Table {
 
     /// The data files of the newest snapshot.
     pub async fn files(&self) -> Result<Vec<FileSummary>> {
-        let live = self
+        self.files_where(&|_, _, _| true).await
+    }
+
+    /// As [`Table::files`], describing only those of a wanted partition, bucket and level.
+    pub async fn files_where(
+        &self,
+        wanted: &(dyn Fn(&str, i32, i32) -> bool + Sync),
+    ) -> Result<Vec<FileSummary>> {
+        let mut live = self
             .with_latest(|snapshot| async move { self.live_files(snapshot.as_ref(), None, |_| true).await })
             .await?;
+        for (id, entries) in &mut live {
+            let partition = self.partition_text(&id.partition)?;
+            entries.retain(|entry| wanted(&partition, id.bucket, entry.file.level));
+        }
         let layout = &self.layout;
         let key = |key: &BinaryRow| {
             layout
@@ -108,6 +123,7 @@ impl Table {
             };
             summaries.push(FileSummary {
                 partition: self.partition_text(&entry.partition)?,
+                partition_folder: self.partition_folder(&entry.partition)?.trim_end_matches('/').into(),
                 bucket: entry.bucket,
                 total_buckets: entry.total_buckets,
                 path: match &file.external_path {
@@ -129,6 +145,7 @@ impl Table {
                 max_sequence: file.max_sequence,
                 creation_millis: file.creation_millis,
                 delete_rows: file.delete_row_count,
+                first_row_id: file.first_row_id,
                 source: file
                     .source
                     .map(|source| if source == FileSource::Append { "APPEND" } else { "COMPACT" }),

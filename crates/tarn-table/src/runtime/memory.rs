@@ -38,6 +38,11 @@ impl MemoryBudget {
         self.limit / 2 / (self.row_group_bytes() / 4 + columns * (256 << 10))
     }
 
+    /// How many keys of a table this wide are looked up at once.
+    pub(crate) fn keys_at_once(&self, columns: usize) -> usize {
+        (self.merge_bytes() / (64 + 48 * columns)).clamp(256, 1 << 20)
+    }
+
     /// Decoded bytes that one merge holds across all its runs.
     pub(crate) fn merge_bytes(&self) -> usize {
         self.limit / 32

@@ -1,6 +1,7 @@
 //! What tables share within a process: the clock, ids, the CPU pool, the memory limit and caches.
 
 mod cache;
+mod extensions;
 mod memory;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -8,6 +9,8 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub(crate) use cache::FileCache;
+pub(crate) use extensions::Extensions;
+pub use extensions::{MergeFunction, RowFilter};
 pub use memory::parse_size;
 pub(crate) use memory::{MemoryBudget, Reservation};
 
@@ -21,6 +24,7 @@ pub struct Runtime {
     cpu: rayon::ThreadPool,
     pub(crate) memory: Arc<MemoryBudget>,
     pub(crate) cache: FileCache,
+    pub(crate) extensions: Extensions,
 }
 
 #[derive(Default)]
@@ -29,6 +33,7 @@ pub struct RuntimeBuilder {
     ids: Option<Supplier<String>>,
     memory_limit: Option<usize>,
     threads: usize,
+    extensions: Extensions,
 }
 
 impl RuntimeBuilder {
@@ -56,6 +61,18 @@ impl RuntimeBuilder {
         self
     }
 
+    /// Lets tables name this function. Paimon's own names come first.
+    pub fn merge_function(mut self, name: &str, function: impl MergeFunction + 'static) -> Self {
+        self.extensions.merge_functions.insert(name.into(), Arc::new(function));
+        self
+    }
+
+    /// Lets tables name this filter.
+    pub fn row_filter(mut self, name: &str, filter: impl RowFilter + 'static) -> Self {
+        self.extensions.row_filters.insert(name.into(), Arc::new(filter));
+        self
+    }
+
     pub fn build(self) -> Result<Arc<Runtime>> {
         let cpu = rayon::ThreadPoolBuilder::new()
             .num_threads(self.threads)
@@ -71,6 +88,7 @@ impl RuntimeBuilder {
             cpu,
             cache: FileCache::new(memory.cache_bytes()),
             memory: Arc::new(memory),
+            extensions: self.extensions,
         }))
     }
 }

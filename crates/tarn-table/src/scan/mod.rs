@@ -1,6 +1,7 @@
 //! Reading a table: a [`Scan`] is planned into [`Split`]s, which are read independently.
 
 mod bounds;
+mod pin;
 mod plan;
 mod predicate;
 mod read;
@@ -15,6 +16,7 @@ use tarn_format::{DataFile, DeletionRange, SnapshotId};
 pub(crate) use bounds::{Bounds, compares_alike, file_bounds, partition_bounds};
 pub(crate) use plan::partition_matches;
 pub use predicate::{Comparison, Predicate};
+pub(crate) use read::with_row_kind;
 
 use crate::merge::Section;
 use crate::metadata::BucketId;
@@ -29,6 +31,9 @@ pub struct Scan {
     top_level_only: bool,
 }
 
+/// The first column of changes and of an audit log: `+I`, `-U`, `+U` or `-D`.
+pub(crate) const ROW_KIND: &str = "rowkind";
+
 /// Files that are merged together, or one key range of them.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Split {
@@ -38,6 +43,8 @@ pub struct Split {
     /// Of the section's only file.
     deletions: Option<DeletionRange>,
     rows: u64,
+    #[serde(skip)]
+    pin: pin::Pin,
 }
 
 impl Split {
@@ -107,6 +114,14 @@ impl Scan {
         columns.sort_unstable();
         columns.dedup();
         columns
+    }
+
+    /// Every key's merged row, even if it is a delete, after a column with its kind. Ignores the projection
+    /// and the filter.
+    pub async fn audit_log(self) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let scan = self.table.scan();
+        let splits = scan.plan(1).await?.splits;
+        Ok(stream::iter(splits).flat_map(move |split| scan.read_with_kinds(split)).boxed())
     }
 
     /// Plans and reads in one step.

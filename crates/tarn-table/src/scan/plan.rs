@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::num::NonZeroU32;
 
-use tarn_format::{DataFile, Datum, ManifestEntry, RowWriter, Snapshot, bucket_of};
+use tarn_format::{BinaryRow, DataFile, Datum, ManifestEntry, RowWriter, Snapshot, bucket_of};
 
 use super::{Bounds, Predicate, Scan, ScanPlan, Split, file_bounds};
 use crate::definition::{BucketMode, Engine, Layout};
@@ -17,7 +17,7 @@ use crate::{Error, Result};
 const MAX_HASHED_KEYS: usize = 1000;
 
 impl Scan {
-    /// Pins the newest snapshot. Large merges are cut by key range, to feed `parallelism` readers.
+    /// Pins the newest snapshot, which then does not expire while the splits are kept or read. Large merges are cut by key range, to feed `parallelism` readers.
     pub async fn plan(&self, parallelism: usize) -> Result<ScanPlan> {
         self.schema()?;
         let mut plan = self.table.with_latest(|snapshot| self.plan_snapshot(snapshot)).await?;
@@ -26,21 +26,23 @@ impl Scan {
     }
 
     async fn plan_snapshot(&self, snapshot: Option<Snapshot>) -> Result<ScanPlan> {
-        let layout = &self.table.layout;
+        let (layout, pin) = (&self.table.layout, self.table.pin(snapshot.as_ref()).await?);
         let only_on = |columns: &[usize]| self.filter.as_ref()?.only_on(columns);
         let (on_partition, on_key) = (only_on(&layout.partition), only_on(&layout.key));
         let hashes = self.filter.as_ref().and_then(|filter| key_hashes(layout, filter));
         let wanted = |entry: &ManifestEntry| {
             // Postponed buckets are invisible until compacted.
             entry.bucket >= 0
-                && !(layout.hides_level_0 && entry.file.level == 0)
+                && !(layout.mode.hides_level_0 && entry.file.level == 0)
                 && (!self.top_level_only || entry.file.level >= layout.options.top_level)
-                && on_partition.as_ref().is_none_or(|filter| partition_matches(layout, filter, entry))
+                && on_partition
+                    .as_ref()
+                    .is_none_or(|filter| partition_matches(layout, filter, &entry.partition))
                 && hashes.as_ref().is_none_or(|hashes| bucket_matches(hashes, entry))
         };
         let live = self.table.live_files(snapshot.as_ref(), on_partition.as_ref(), wanted).await?;
 
-        let vectors = self.table.deletion_ranges(snapshot.as_ref()).await?;
+        let vectors = self.table.vectors(snapshot.as_ref()).await?;
         let mut plan = ScanPlan { snapshot: snapshot.map(|snapshot| snapshot.id), ..ScanPlan::default() };
         for (bucket, entries) in live {
             let mut files = Vec::new();
@@ -49,7 +51,11 @@ impl Scan {
                     files.push(entry.file.clone());
                 }
             }
-            for section in Section::split(layout, files)? {
+            for section in if layout.mode.hides_level_0 {
+                Section::unmerged(files)
+            } else {
+                Section::split(layout, files)?
+            } {
                 if self.section_may_match(&section).await? {
                     plan.files += section.files().count();
                     let rows = section.files().map(|file| file.row_count).sum();
@@ -66,6 +72,7 @@ impl Scan {
                         key_range: None,
                         deletions,
                         rows,
+                        pin: pin.clone(),
                     });
                 }
             }
@@ -74,7 +81,7 @@ impl Scan {
             let none_retract = || split.files().all(|file| file.delete_row_count == Some(0));
             split.deletions.is_none() && split.section.is_one_run() && (!layout.has_key() || none_retract())
         };
-        if self.filter.is_none() && plan.splits.iter().all(stored_is_visible) {
+        if self.filter.is_none() && layout.lifetime.is_none() && plan.splits.iter().all(stored_is_visible) {
             plan.exact_rows = Some(plan.splits.iter().map(Split::rows).sum());
         }
         Ok(plan)
@@ -100,11 +107,11 @@ impl Scan {
     }
 }
 
-pub(crate) fn partition_matches(layout: &Layout, filter: &Predicate, entry: &ManifestEntry) -> bool {
+pub(crate) fn partition_matches(layout: &Layout, filter: &Predicate, partition: &BinaryRow) -> bool {
     filter.may_match(&|column| {
         let field = layout.partition.iter().position(|partition| *partition == column);
         field
-            .and_then(|field| entry.partition.get(field, layout.kind(column)).ok())
+            .and_then(|field| partition.get(field, layout.kind(column)).ok())
             .map(Bounds::exactly)
             .unwrap_or_default()
     })

@@ -42,7 +42,7 @@ impl Predicate {
     }
 
     /// Compares `columns` with `values` as tuples. `strict` decides on a leading column, `last` on the last.
-    pub(super) fn tuple(columns: &[usize], values: &[Datum], strict: Comparison, last: Comparison) -> Self {
+    pub(crate) fn tuple(columns: &[usize], values: &[Datum], strict: Comparison, last: Comparison) -> Self {
         let first = |comparison| Self::Compare(columns[0], comparison, values[0].clone());
         if columns.len() == 1 {
             return first(last);
@@ -79,7 +79,7 @@ impl Predicate {
     }
 
     /// The only values that `wanted` can have in a matching row, if they are listed.
-    pub(super) fn values_of(&self, wanted: usize) -> Option<Vec<&Datum>> {
+    pub(crate) fn values_of(&self, wanted: usize) -> Option<Vec<&Datum>> {
         match self {
             Self::Compare(column, Comparison::Equal, value) if *column == wanted => Some(vec![value]),
             Self::And(parts) => parts.iter().filter_map(|part| part.values_of(wanted)).min_by_key(Vec::len),
@@ -88,6 +88,17 @@ impl Predicate {
             }
             _ => None,
         }
+    }
+
+    /// False only if no row can match that has these values in these columns.
+    pub fn admits(&self, known: &[(usize, Datum)]) -> bool {
+        let value = |wanted| {
+            known
+                .iter()
+                .find(|(column, _)| *column == wanted)
+                .map(|(_, value)| Bounds::exactly(Some(value.clone())))
+        };
+        self.may_match(&|column| value(column).unwrap_or_default())
     }
 
     /// False only if no row within the bounds can match.

@@ -46,7 +46,7 @@ impl Scan {
         let layout = &self.table.layout;
         let largest =
             split.section.runs.iter().max_by_key(|run| run.iter().map(|file| file.row_count).sum::<u64>());
-        let Some(run) = largest.filter(|_| pieces > 1 && split.deletions.is_none()) else {
+        let Some(run) = largest.filter(|_| pieces > 1) else {
             return Ok(Vec::new());
         };
         let mut cuts: Vec<Vec<Datum>> = Vec::new();

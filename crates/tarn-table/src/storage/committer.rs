@@ -1,4 +1,4 @@
-//! How writers of one table take turns, and how a snapshot appears.
+//! How writers of one table take turns, how a snapshot appears, and how readers keep theirs.
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -27,15 +27,42 @@ pub trait Committer: Send + Sync {
     async fn publish(&self, storage: &Storage, snapshot: &Snapshot) -> Result<bool> {
         storage.create(&storage.snapshot_path(snapshot.id)?, Bytes::from(snapshot.encode())).await
     }
+
+    /// Tells expiry that `snapshot` is being read, until the result is dropped. `None` if it cannot.
+    async fn pin(&self, _snapshot: &Snapshot) -> Option<CommitLock> {
+        None
+    }
+
+    /// Whether the snapshot with this base manifest list is being read.
+    async fn is_pinned(&self, _manifest_list: &str) -> bool {
+        false
+    }
 }
 
 #[derive(Default)]
-pub(super) struct ProcessLock(Arc<tokio::sync::Mutex<()>>);
+pub(super) struct ProcessLock {
+    turn: Arc<tokio::sync::Mutex<()>>,
+    pins: Mutex<Vec<Weak<str>>>,
+}
 
 #[async_trait]
 impl Committer for ProcessLock {
     async fn lock(&self) -> Result<CommitLock> {
-        Ok(Box::new(self.0.clone().lock_owned().await))
+        Ok(Box::new(self.turn.clone().lock_owned().await))
+    }
+
+    async fn pin(&self, snapshot: &Snapshot) -> Option<CommitLock> {
+        let (pin, mut pins) =
+            (Arc::<str>::from(snapshot.base_manifest_list.as_str()), self.pins.lock().ok()?);
+        pins.retain(|pin| pin.strong_count() > 0);
+        pins.push(Arc::downgrade(&pin));
+        Some(Box::new(pin))
+    }
+
+    async fn is_pinned(&self, manifest_list: &str) -> bool {
+        self.pins
+            .lock()
+            .is_ok_and(|pins| pins.iter().filter_map(Weak::upgrade).any(|pin| *pin == *manifest_list))
     }
 }
 
@@ -54,6 +81,10 @@ impl FileLock {
         let queue = queues.get(&folder).and_then(Weak::upgrade).unwrap_or_default();
         queues.insert(folder.clone(), Arc::downgrade(&queue));
         Self { folder, queue }
+    }
+
+    fn open_list(&self, name: &str) -> Option<File> {
+        File::open(self.folder.with_file_name("manifest").join(name)).ok()
     }
 }
 
@@ -80,5 +111,17 @@ impl Committer for FileLock {
         });
         let file = locked.await.map_err(io::Error::other).flatten();
         Ok(Box::new((file.map_err(|cause| Error::io(action, cause))?, turn)))
+    }
+
+    /// A shared lock on the snapshot's manifest list, which needs no right to write and leaves nothing behind.
+    async fn pin(&self, snapshot: &Snapshot) -> Option<CommitLock> {
+        let file = self.open_list(&snapshot.base_manifest_list)?;
+        // It waits only for the instant of another's `is_pinned`.
+        file.lock_shared().ok().map(|()| Box::new(file) as CommitLock)
+    }
+
+    async fn is_pinned(&self, manifest_list: &str) -> bool {
+        self.open_list(manifest_list)
+            .is_some_and(|file| matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock)))
     }
 }

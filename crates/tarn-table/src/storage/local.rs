@@ -30,6 +30,20 @@ pub(super) fn resolve(path: &std::path::Path) -> io::Result<PathBuf> {
     }
 }
 
+/// Removes the folders at and below `folder` that hold no file.
+pub(super) fn remove_if_empty(folder: &std::path::Path) {
+    for entry in folder
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+    {
+        remove_if_empty(&entry.path());
+    }
+    let _ = fs::remove_dir(folder);
+}
+
 #[derive(Debug, Default)]
 pub(super) struct SyncedFileSystem(LocalFileSystem);
 

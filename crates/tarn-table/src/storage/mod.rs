@@ -22,6 +22,7 @@ pub struct Storage {
     root: Path,
     /// A branch has its own schemas, snapshots and tags, and shares everything else.
     branch: Option<Arc<str>>,
+    local_folder: Option<Arc<std::path::Path>>,
     pub(crate) committer: Arc<dyn Committer>,
 }
 
@@ -34,13 +35,25 @@ impl Storage {
         let root = Path::from_absolute_path(&folder)
             .map_err(|cause| Error::invalid(format!("{} cannot hold a table: {cause}", folder.display())))?;
         let committer = Arc::new(committer::FileLock::new(folder.join("_tarn")));
-        Ok(Self { store: Arc::new(local::SyncedFileSystem::default()), root, branch: None, committer })
+        Ok(Self {
+            store: Arc::new(local::SyncedFileSystem::default()),
+            root,
+            branch: None,
+            local_folder: Some(folder.into()),
+            committer,
+        })
     }
 
     /// A folder of any store whose `PutMode::Create` is atomic. Commits through clones of this value
     /// take turns; others race and retry.
     pub fn new(store: Arc<dyn ObjectStore>, root: Path) -> Self {
-        Self { store, root, branch: None, committer: Arc::new(committer::ProcessLock::default()) }
+        Self {
+            store,
+            root,
+            branch: None,
+            local_folder: None,
+            committer: Arc::new(committer::ProcessLock::default()),
+        }
     }
 
     pub fn with_committer(self, committer: Arc<dyn Committer>) -> Self {
@@ -52,12 +65,13 @@ impl Storage {
         self.committer.lock().await
     }
 
-    pub(crate) fn of_branch(&self, name: &str) -> Self {
-        Self { branch: Some(name.into()), ..self.clone() }
+    /// `None` is the main line.
+    pub(crate) fn of_branch(&self, name: Option<&str>) -> Self {
+        Self { branch: name.map(Into::into), ..self.clone() }
     }
 
-    pub(crate) fn is_branch(&self) -> bool {
-        self.branch.is_some()
+    pub(crate) fn branch(&self) -> Option<&str> {
+        self.branch.as_deref()
     }
 
     /// `relative` is used as it stands: partition folders are already escaped, Paimon's way.
@@ -134,6 +148,24 @@ impl Storage {
             listed.objects.iter().filter_map(|object| name(&object.location)).collect(),
             listed.common_prefixes.iter().filter_map(name).collect(),
         ))
+    }
+
+    /// When the oldest file directly inside `folder` was written, in milliseconds since 1970.
+    pub(crate) async fn oldest_change_in(&self, folder: &str) -> Result<Option<i64>> {
+        let path = self.path(folder)?;
+        let listed = self
+            .store
+            .list_with_delimiter(Some(&path))
+            .await
+            .map_err(|cause| failure("list", &path, cause))?;
+        Ok(listed.objects.iter().map(|object| object.last_modified.timestamp_millis()).min())
+    }
+
+    /// A local disk keeps a folder, and so its name, after its last file has gone.
+    pub(crate) fn remove_empty_folders(&self, relative: &str) {
+        if let Some(folder) = &self.local_folder {
+            local::remove_if_empty(&folder.join(relative));
+        }
     }
 
     /// Every file of the table, with the parts of its path below the table's folder.

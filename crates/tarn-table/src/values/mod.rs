@@ -1,15 +1,19 @@
 //! Paimon's types and values as Arrow holds them.
 
 mod conform;
+mod date_patterns;
 mod datum;
 mod row_kind;
+mod time;
 mod types;
 
 pub use conform::conform;
 pub(crate) use conform::{evolve, widens};
+pub use date_patterns::to_strftime;
 pub use datum::datum_at;
 pub(crate) use datum::{RowEncoder, nanos_per_unit, repeat_datum, zero_value};
 pub use row_kind::RowKind;
+pub(crate) use time::{epoch_millis, epoch_unit};
 pub use types::{arrow_field, arrow_type, paimon_type};
 
 /// Whether two names are the same without regard to case.

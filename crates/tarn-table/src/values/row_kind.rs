@@ -21,6 +21,10 @@ impl RowKind {
         Self::ALL.iter().find(|(_, name)| name.eq_ignore_ascii_case(text)).map(|(kind, _)| *kind)
     }
 
+    pub(crate) fn name(self) -> &'static str {
+        Self::ALL[self as usize].1
+    }
+
     pub(crate) fn retracts(self) -> bool {
         matches!(self, Self::UpdateBefore | Self::Delete)
     }

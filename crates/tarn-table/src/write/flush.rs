@@ -6,136 +6,225 @@ use futures::{StreamExt, TryStreamExt, stream};
 use rayon::prelude::*;
 use tarn_format::{DataFile, EntryKind, FileSource, ManifestEntry};
 
-use super::{route, sequence};
-use crate::Result;
+use super::route::Routes;
+use super::stored_form::stored_form;
+use super::{TableWriter, removals, sequence};
+use crate::definition::{Changelog, Layout};
 use crate::file::{DataWriter, Staging};
 use crate::merge::{Chunk, Comparators, Folded, Pick, Sequence, Source, Ties, Window, gather_column};
 use crate::metadata::BucketId;
+use crate::values::repeat_datum;
+use crate::{Result, RowKind, Table};
 
-/// `earlier` is the sequence number of this writer's previous flush. If it `replaces` what is live, that has no say.
-pub(super) async fn flush(
-    staging: &Staging,
-    chunks: Vec<Chunk>,
-    earlier: Option<i64>,
-    replaces: bool,
-) -> Result<Vec<ManifestEntry>> {
-    let table = &staging.table;
-    let (layout, chunks) = (table.layout.clone(), Arc::<[Chunk]>::from(chunks));
-    let grouped = table.runtime.compute(move || Ok((route::by_partition(&layout, &chunks), chunks)));
-    let (partitions, chunks) = grouped.await?;
+impl TableWriter {
+    pub(super) async fn flush_chunks(&mut self, chunks: Vec<Chunk>) -> Result<()> {
+        let (staging, table) = (&self.staging, &self.staging.table);
+        let mut routed = self.router.route(table, chunks.clone(), &self.delta.entries).await?;
+        let must_settle = !self.only_moves_rows
+            && (table.layout.removes_by_group() || removals::meets_markers(table, &routed).await?);
+        if must_settle && self.lock.is_none() {
+            table.hold_lock(&mut self.lock).await?;
+            routed = self.router.route(table, chunks, &self.delta.entries).await?;
+        }
+        let buckets = |bucket: &BucketId| {
+            self.router
+                .bucket_count(&table.layout, &routed.live, &bucket.partition)
+                .map_or(-1, |count| count.get() as i32)
+        };
+        let total_buckets: std::collections::BTreeMap<_, _> =
+            routed.routes.keys().map(|bucket| (bucket.clone(), buckets(bucket))).collect();
+        let as_entries = |written: Vec<(BucketId, Vec<DataFile>)>| -> Vec<ManifestEntry> {
+            written
+                .into_iter()
+                .flat_map(|(bucket, files)| bucket.entries(EntryKind::Add, total_buckets[&bucket], files))
+                .collect()
+        };
 
-    let touched = &partitions.keys().filter(|_| !replaces).cloned().collect();
-    let live = table
-        .with_latest(|snapshot| async move { table.live_files_of(snapshot.as_ref(), touched).await })
+        let highest = routed.live.values().flatten().map(|entry| entry.file.max_sequence).max();
+        let has_markers = table.layout.orders_by_time()
+            && routed.chunks.iter().any(|chunk| chunk.retractions().count_set_bits() > 0);
+        let stamp = has_markers.then(|| table.runtime.now_millis());
+        let first = sequence::next(highest, stamp);
+        let numbers = [
+            first,
+            if table.layout.retractions_need_history() { sequence::next(Some(first), stamp) } else { first },
+        ];
+
+        if table.layout.mode.changelog == Changelog::Input && !self.router.replaces {
+            let log = Buffer::new(table, routed.chunks.to_vec(), numbers, Form::Changelog).await?;
+            self.delta.changelog.extend(as_entries(log.write_all(staging, routed.routes.clone()).await?));
+        }
+        let mut chunks = routed.chunks.to_vec();
+        if must_settle {
+            let late_rows;
+            (chunks, late_rows) = removals::settle(table, &mut routed).await?;
+            self.late_rows += late_rows;
+        }
+        let buffer = Buffer::new(
+            table,
+            chunks,
+            numbers,
+            if self.only_moves_rows { Form::Stored } else { Form::Incoming },
+        )
         .await?;
-    let highest = live.values().flatten().map(|entry| entry.file.max_sequence).chain(earlier).max();
-    let has_markers =
-        table.layout.orders_by_time() && chunks.iter().any(|chunk| chunk.retractions().count_set_bits() > 0);
-    let sequence = sequence::next(highest, has_markers.then(|| table.runtime.now_millis()));
+        self.delta.entries.extend(as_entries(buffer.write_all(staging, routed.routes).await?));
+        Ok(())
+    }
+}
 
-    let layout = table.layout.clone();
-    let routed = table.runtime.compute(move || {
-        let mut buckets = Vec::new();
-        for (partition, rows) in partitions {
-            let count = route::bucket_count(&layout, &live, &partition);
-            for (bucket, rows) in route::by_bucket(&layout, &chunks, rows, count) {
-                buckets.push((
-                    BucketId { partition: partition.clone(), bucket },
-                    count.map_or(-1, |count| count.get() as i32),
-                    rows,
-                ));
-            }
-        }
-        let row_bytes = chunks.iter().map(Chunk::bytes).sum::<usize>()
-            / chunks.iter().map(|chunk| chunk.rows).sum::<usize>();
-        let sortable = layout.has_key().then(|| -> Result<_> {
-            let comparators = Comparators::new(&layout)?;
-            let sources = chunks
-                .par_iter()
-                .map(|chunk| Source::new(&comparators, chunk.clone()))
-                .collect::<Result<_>>()?;
-            Ok((comparators, sources))
-        });
-        Ok((buckets, Arc::new(Buffer { sortable: sortable.transpose()?, chunks, row_bytes, sequence })))
-    });
-    let (buckets, buffer) = routed.await?;
-
-    let writes = buckets.into_iter().map(|(bucket, total_buckets, rows)| {
-        let buffer = buffer.clone();
-        async move {
-            let files = buffer.write(staging, &bucket, rows).await?;
-            let entry = move |file| ManifestEntry {
-                kind: EntryKind::Add,
-                partition: bucket.partition.clone(),
-                bucket: bucket.bucket,
-                total_buckets,
-                file,
-            };
-            Ok::<Vec<_>, crate::Error>(files.into_iter().map(entry).collect())
-        }
-    });
-    // More than one a core, so that one bucket encodes while another waits for the disk.
-    stream::iter(writes.collect::<Vec<_>>()).buffered(2 * table.runtime.threads()).try_concat().await
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Form {
+    Incoming,
+    /// Read from this table's files, and so in need of no change.
+    Stored,
+    /// Written as they came, and not merged.
+    Changelog,
 }
 
 struct Buffer {
-    chunks: Arc<[Chunk]>,
+    layout: Arc<Layout>,
+    form: Form,
+    chunks: Vec<Chunk>,
     /// The chunks with their keys; `None` in an append table.
     sortable: Option<(Arc<Comparators>, Vec<Arc<Source>>)>,
     row_bytes: usize,
-    sequence: i64,
+    /// Of the run of retractions that some tables need, and of the main run.
+    numbers: [i64; 2],
 }
 
-/// One bucket's rows in the order they are stored.
+/// One run's rows in the order they are stored.
 enum Ordered {
-    Merged(Folded),
+    Merged(Folded, i64),
     Appended(Vec<Pick>),
 }
 
 impl Buffer {
+    async fn new(table: &Table, mut chunks: Vec<Chunk>, numbers: [i64; 2], form: Form) -> Result<Arc<Self>> {
+        let layout = table.layout.clone();
+        table
+            .runtime
+            .compute(move || {
+                if form == Form::Incoming {
+                    chunks = chunks
+                        .into_par_iter()
+                        .map(|chunk| stored_form(&layout, chunk))
+                        .collect::<Result<_>>()?;
+                }
+                let row_bytes = chunks.iter().map(Chunk::bytes).sum::<usize>()
+                    / chunks.iter().map(|chunk| chunk.rows).sum::<usize>();
+                let sortable = layout.has_key().then(|| -> Result<_> {
+                    let comparators = Comparators::new(&layout)?;
+                    let sources = chunks
+                        .par_iter()
+                        .map(|chunk| Source::new(&comparators, chunk.clone()))
+                        .collect::<Result<_>>()?;
+                    Ok((comparators, sources))
+                });
+                Ok(Arc::new(Self {
+                    sortable: sortable.transpose()?,
+                    layout,
+                    form,
+                    chunks,
+                    row_bytes,
+                    numbers,
+                }))
+            })
+            .await
+    }
+
+    async fn write_all(
+        self: Arc<Self>,
+        staging: &Staging,
+        routes: Routes,
+    ) -> Result<Vec<(BucketId, Vec<DataFile>)>> {
+        let writes: Vec<_> =
+            routes.into_iter().map(|(bucket, rows)| self.clone().write(staging, bucket, rows)).collect();
+        // More than one a core, so that one bucket encodes while another waits for the disk.
+        stream::iter(writes).buffered(2 * staging.table.runtime.threads()).try_collect().await
+    }
+
     async fn write(
         self: Arc<Self>,
         staging: &Staging,
-        bucket: &BucketId,
+        bucket: BucketId,
         rows: Vec<Pick>,
-    ) -> Result<Vec<DataFile>> {
-        let table = &staging.table;
-        let ordered = Arc::new(match self.sortable.clone() {
-            Some((comparators, sources)) => Ordered::Merged(
-                table
-                    .runtime
-                    .compute(move || Folded::new(&comparators, sources, rows.into_iter(), Ties::ByArrival))
-                    .await?,
-            ),
-            None => Ordered::Appended(rows),
-        });
-        let rows = match &*ordered {
-            Ordered::Merged(folded) => folded.len(),
-            Ordered::Appended(rows) => rows.len(),
-        };
-        let step =
-            rows.div_ceil(rows.div_ceil(DataWriter::rows_per_group(table, self.row_bytes)).max(1)).max(1);
-        let mut writer = DataWriter::new(staging, bucket, 0, FileSource::Append);
-        for start in (0..rows).step_by(step) {
-            let (buffer, ordered) = (self.clone(), ordered.clone());
-            writer
-                .write(
-                    table
-                        .runtime
-                        .compute(move || buffer.gather(&ordered, start..rows.min(start + step)))
-                        .await?,
-                )
-                .await?;
+    ) -> Result<(BucketId, Vec<DataFile>)> {
+        let (table, buffer, mut files) = (&staging.table, self.clone(), Vec::new());
+        for run in table.runtime.compute(move || buffer.order(rows)).await?.into_iter().map(Arc::new) {
+            let rows = match &*run {
+                Ordered::Merged(folded, _) => folded.len(),
+                Ordered::Appended(rows) => rows.len(),
+            };
+            let step =
+                rows.div_ceil(rows.div_ceil(DataWriter::rows_per_group(table, self.row_bytes)).max(1)).max(1);
+            let mut writer = match self.form {
+                Form::Changelog => DataWriter::changelog(staging, &bucket),
+                _ => DataWriter::new(staging, &bucket, 0, FileSource::Append),
+            };
+            for start in (0..rows).step_by(step) {
+                let (buffer, run, bucket) = (self.clone(), run.clone(), bucket.clone());
+                writer
+                    .write(
+                        table
+                            .runtime
+                            .compute(move || buffer.gather(&run, &bucket, start..rows.min(start + step)))
+                            .await?,
+                    )
+                    .await?;
+            }
+            files.extend(writer.finish().await?);
         }
-        writer.finish().await
+        Ok((bucket, files))
     }
 
-    fn gather(&self, ordered: &Ordered, rows: std::ops::Range<usize>) -> Result<Chunk> {
-        match ordered {
-            Ordered::Merged(folded) => Ok(Chunk {
-                sequence: Sequence::Same(self.sequence),
-                ..Window::Folded(folded.slice(rows)).into_chunk()?
-            }),
+    fn order(&self, mut rows: Vec<Pick>) -> Result<Vec<Ordered>> {
+        let Some((comparators, sources)) = &self.sortable else { return Ok(vec![Ordered::Appended(rows)]) };
+        if self.form == Form::Incoming && self.layout.logs_before_images() && !self.layout.moves_keys {
+            // With the greater event time, the old row of an update would otherwise delete its key.
+            rows.retain(|&(source, row)| {
+                let source = &sources[source];
+                let is_paired = row + 1 < source.chunk.rows
+                    && source.chunk.kind(row) == RowKind::UpdateBefore
+                    && source.chunk.kind(row + 1) == RowKind::UpdateAfter;
+                !(is_paired
+                    && source.key(row) == source.key(row + 1)
+                    && source.chunk.partition(&self.layout, row)
+                        == source.chunk.partition(&self.layout, row + 1))
+            });
+        }
+        let folded = Folded::new(comparators, sources.clone(), rows.into_iter(), Ties::ByArrival)?;
+        Ok(match self.form {
+            Form::Changelog => vec![Ordered::Merged(folded.unmerged(), self.numbers[1])],
+            _ => folded
+                .into_runs()
+                .into_iter()
+                .zip(self.numbers)
+                .map(|(run, number)| Ordered::Merged(run, number))
+                .collect(),
+        })
+    }
+
+    fn gather(&self, run: &Ordered, bucket: &BucketId, rows: std::ops::Range<usize>) -> Result<Chunk> {
+        let layout = &self.layout;
+        match run {
+            Ordered::Merged(folded, number) => {
+                let mut chunk = Chunk {
+                    sequence: Sequence::Same(*number),
+                    ..Window::Folded(folded.slice(rows)).into_chunk()?
+                };
+                // A row that follows its key to another partition takes that partition's values.
+                for (column, value) in layout
+                    .partition
+                    .iter()
+                    .zip(layout.decode(&bucket.partition, &layout.partition)?)
+                    .filter(|_| layout.moves_keys)
+                {
+                    chunk.columns[*column] = value
+                        .map(|value| repeat_datum(&value, layout.kind(*column), chunk.rows))
+                        .transpose()?;
+                }
+                Ok(chunk)
+            }
             Ordered::Appended(picks) => {
                 let column = |column: usize| {
                     gather_column(
@@ -145,7 +234,7 @@ impl Buffer {
                 };
                 Ok(Chunk::new(
                     rows.len(),
-                    (0..self.chunks[0].columns.len()).into_par_iter().map(column).collect::<Result<_>>()?,
+                    (0..layout.width()).into_par_iter().map(column).collect::<Result<_>>()?,
                 ))
             }
         }

@@ -6,22 +6,27 @@
 mod edit;
 mod flush;
 mod prepare;
+mod removals;
+mod rescale;
 mod route;
 pub(crate) mod sequence;
+mod stored_form;
+mod upkeep;
 
 use std::collections::BTreeSet;
 
 use arrow::array::RecordBatch;
-use tarn_format::{CommitKind, ManifestEntry, SnapshotId};
+use tarn_format::{CommitKind, SnapshotId};
 
 pub use edit::TableEditor;
 
-use crate::commit::{Change, Origin, Removal, Replacement};
+use crate::commit::{Change, Delta, Origin, Removal, Replacement};
 use crate::file::{DataWriter, Staging};
 use crate::merge::Chunk;
 use crate::metadata::BucketId;
 use crate::runtime::Reservation;
-use crate::{Error, Overwrite, Result, Retention, RowKind, Table};
+use crate::{CommitLock, Error, Overwrite, Result, RowKind, Table};
+use route::Router;
 
 /// What sorting and routing take for each buffered row.
 const ROW_OVERHEAD_BYTES: usize = 96;
@@ -33,7 +38,12 @@ pub struct TableWriter {
     buffer: Vec<Chunk>,
     reservation: Reservation,
     /// The flushed files, oldest first.
-    entries: Vec<ManifestEntry>,
+    delta: Delta,
+    router: Router,
+    lock: Option<CommitLock>,
+    /// The rows come from the table's own files.
+    only_moves_rows: bool,
+    late_rows: usize,
     /// A flush failed, so rows that were accepted are missing.
     broken: bool,
     replacement: Option<Replacement>,
@@ -47,6 +57,7 @@ pub struct Committed {
     pub snapshot: Option<SnapshotId>,
     /// Why the compaction or expiry after the commit failed. The rows are stored all the same.
     pub maintenance_error: Option<Error>,
+    late_rows: usize,
     timeless_rows: usize,
 }
 
@@ -60,7 +71,13 @@ impl Committed {
             .maintenance_error
             .as_ref()
             .map(|error| format!("the rows are stored, but compaction or expiry failed: {error}"));
-        timeless.into_iter().chain(maintenance).collect()
+        let late = (self.late_rows > 0).then(|| {
+            format!(
+                "{} of the rows were for keys that a later delete had removed; those rows were ignored",
+                self.late_rows
+            )
+        });
+        timeless.into_iter().chain(late).chain(maintenance).collect()
     }
 }
 
@@ -72,7 +89,11 @@ impl Table {
             staging: Staging::new(self),
             buffer: Vec::new(),
             reservation,
-            entries: Vec::new(),
+            delta: Delta::default(),
+            router: Router::default(),
+            lock: None,
+            only_moves_rows: false,
+            late_rows: 0,
             broken: false,
             replacement: None,
             timeless_rows: 0,
@@ -89,10 +110,12 @@ impl Table {
             self.check_partition_filter(filter)?;
         }
         let base = if reads_table { Some(self.latest_snapshot().await?) } else { None };
-        Ok(TableWriter {
-            replacement: Some(Replacement { removal: Removal::Partitions(scope), base, lock: None }),
+        let mut writer = TableWriter {
+            replacement: Some(Replacement { removal: Removal::Partitions(scope), base }),
             ..self.writer()?
-        })
+        };
+        writer.router.replaces = true;
+        Ok(writer)
     }
 
     /// Whether an overwrite that names no partition replaces only those it writes to.
@@ -122,10 +145,15 @@ impl TableWriter {
 
     async fn accept(&mut self, batch: RecordBatch, kinds: Option<Vec<RowKind>>) -> Result<()> {
         let table = self.staging.table.clone();
-        let layout = table.layout.clone();
-        let prepared = table.runtime.compute(move || prepare::prepare(&layout, &batch, kinds));
+        let (layout, now_millis) = (table.layout.clone(), table.runtime.now_millis());
+        let prepared = table.runtime.compute(move || prepare::prepare(&layout, &batch, kinds, now_millis));
         let (chunk, timeless_rows) = prepared.await?;
         self.timeless_rows += timeless_rows;
+        self.push(chunk).await
+    }
+
+    async fn push(&mut self, chunk: Chunk) -> Result<()> {
+        let table = self.staging.table.clone();
         if chunk.rows == 0 {
             return Ok(());
         }
@@ -147,18 +175,11 @@ impl TableWriter {
             return Err(Error::invalid("an earlier write failed").with_help("start again with a new writer"));
         }
         if !self.buffer.is_empty() {
-            let earlier = self.entries.last().map(|entry| entry.file.max_sequence);
-            self.entries.extend(
-                flush::flush(
-                    &self.staging,
-                    std::mem::take(&mut self.buffer),
-                    earlier,
-                    self.replacement
-                        .as_ref()
-                        .is_some_and(|replacement| matches!(replacement.removal, Removal::Partitions(_))),
-                )
-                .await?,
-            );
+            if route::consults_table(&self.staging.table.layout) {
+                self.staging.table.hold_lock(&mut self.lock).await?;
+            }
+            let chunks = std::mem::take(&mut self.buffer);
+            self.flush_chunks(chunks).await?;
             self.reservation.release();
         }
         self.broken = false;
@@ -177,32 +198,70 @@ impl TableWriter {
     }
 
     async fn commit_from(mut self, origin: Option<Origin>) -> Result<Committed> {
-        if let Err(error) = self.flush().await {
+        if let Err(error) = self.flush().await.and_then(|()| self.check_claims()) {
             self.abort().await;
             return Err(error);
         }
         let table = &self.staging.table;
-        let touched: BTreeSet<BucketId> = self.entries.iter().map(BucketId::of).collect();
+        let touched: BTreeSet<BucketId> = self.delta.entries.iter().map(BucketId::of).collect();
         let kind = match self.replacement.as_ref().map(|replacement| &replacement.removal) {
             Some(Removal::Files(entries)) if entries.is_empty() => CommitKind::Append,
             Some(_) => CommitKind::Overwrite,
             None => CommitKind::Append,
         };
-        let change = Change { kind, entries: self.entries, origin, replacement: self.replacement };
-        let Some(snapshot) = change.commit(&self.staging).await? else { return Ok(Committed::default()) };
-        let maintenance = async {
-            let table = table.reopen_if_altered().await?;
-            if table.layout.options.write_only {
-                return Ok(());
-            }
-            let compacted = table.compact_as_needed(&snapshot, &touched).await;
-            table.expire(&Retention::default()).await.and(compacted)
-        };
-        Ok(Committed {
-            maintenance_error: maintenance.await.err(),
-            snapshot: Some(snapshot.id),
+        self.delta.index.hashes = self.router.take_hashes();
+        let mut change = Change::new(kind, self.delta);
+        (change.origin, change.replacement, change.only_moves_rows) =
+            (origin, self.replacement, self.only_moves_rows);
+        let snapshot = change.commit(&self.staging, &mut self.lock).await?;
+        let mut committed = Committed {
+            snapshot: snapshot.as_ref().map(|snapshot| snapshot.id),
+            maintenance_error: None,
+            late_rows: self.late_rows + change.late_rows,
             timeless_rows: self.timeless_rows,
-        })
+        };
+
+        // Also after a replay, since the first attempt may have ended here.
+        let mode = &table.layout.mode;
+        if kind == CommitKind::Append
+            && !touched.is_empty()
+            && (mode.hides_level_0 || mode.looks_up && !table.layout.options.write_only)
+        {
+            let partitions = touched.iter().map(|bucket| bucket.partition.clone()).collect();
+            match table.promote_level_0(Some(&partitions), &mut self.lock).await {
+                Err(error) if mode.hides_level_0 => {
+                    let cause = format!(
+                        "the rows are stored in {}, but not visible yet: {}",
+                        table.name(),
+                        error.message()
+                    );
+                    return Err(Error::new(crate::ErrorKind::Storage, cause).with_help(
+                        "sys.compact shows them, and so does the next write to their partitions",
+                    ));
+                }
+                outcome => committed.maintenance_error = outcome.err(),
+            }
+        }
+        drop(self.lock);
+        if let Some(snapshot) = snapshot.filter(|_| committed.maintenance_error.is_none()) {
+            committed.maintenance_error = Box::pin(table.maintain(&snapshot, &touched)).await.err();
+        }
+        Ok(committed)
+    }
+
+    /// An overwrite cannot take a key from a partition that it leaves alone.
+    fn check_claims(&self) -> Result<()> {
+        let (table, Some(replacement)) = (&self.staging.table, &self.replacement) else { return Ok(()) };
+        let touched = self.delta.entries.iter().map(|entry| entry.partition.clone()).collect();
+        match self.router.claimed.iter().find(|partition| !replacement.covers(table, &touched, partition)) {
+            Some(partition) => Err(Error::invalid(format!(
+                "a new row's key is in partition {} of {}, which is not overwritten",
+                table.partition_text(partition)?,
+                table.name()
+            ))
+            .with_help("overwrite that partition too, or use INSERT INTO")),
+            None => Ok(()),
+        }
     }
 
     pub async fn abort(self) {

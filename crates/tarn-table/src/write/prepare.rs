@@ -1,20 +1,21 @@
-//! Checks an incoming batch, and brings it to the form that is stored.
+//! Checks an incoming batch, and refuses now what a merge could only fail on later.
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray};
-use arrow::buffer::BooleanBuffer;
-use arrow::compute::nullif;
 use std::sync::Arc;
 
-use crate::definition::{Engine, Layout};
-use crate::merge::{Chunk, gather_column};
-use crate::values::{conform, default_text, zero_value};
-use crate::{Error, Result, RowKind};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::buffer::BooleanBuffer;
+
+use crate::definition::{Engine, Function, Layout};
+use crate::merge::Chunk;
+use crate::values::{conform, default_text, epoch_millis};
+use crate::{Error, Result, RowKind, datum_at};
 
 /// Also counts the rows that have values for a sequence group, but no event time for it.
 pub(super) fn prepare(
     layout: &Layout,
     batch: &RecordBatch,
     kinds: Option<Vec<RowKind>>,
+    now_millis: i64,
 ) -> Result<(Chunk, usize)> {
     let mut chunk = as_stored(layout, batch)?;
     let kinds = match layout.row_kind {
@@ -26,20 +27,25 @@ pub(super) fn prepare(
     chunk.kinds = kinds.filter(|kinds| kinds.iter().any(|kind| *kind != RowKind::Insert)).map(Into::into);
 
     let options = &layout.options;
+    let ignores_before = options.ignore_update_before
+        || layout.removes_on_delete && matches!(layout.engine, Engine::PartialUpdate(_));
     let is_ignored = |kind: RowKind| {
-        kind.retracts() && options.ignore_delete
-            || kind == RowKind::UpdateBefore && options.ignore_update_before
+        kind.retracts() && options.ignore_delete || kind == RowKind::UpdateBefore && ignores_before
     };
     let applied = BooleanBuffer::collect_bool(chunk.rows, |row| !is_ignored(chunk.kind(row)));
-    let retractions = &chunk.retractions() & &applied;
-    check_kinds(layout, &chunk, &applied)?;
-    for column in (0..layout.width()).filter(|column| !layout.is_nullable(*column)) {
-        fill_required(layout, &mut chunk, column, &applied, &retractions)?;
+    for kind in [RowKind::UpdateBefore, RowKind::UpdateAfter, RowKind::Delete]
+        .into_iter()
+        .filter(|_| chunk.kinds.is_some())
+    {
+        check_kind(layout, &chunk, kind, &(&chunk.of_kind(kind) & &applied))?;
     }
+    for column in (0..layout.width()).filter(|column| !layout.is_nullable(*column)) {
+        fill_required(layout, &mut chunk, column, &applied)?;
+    }
+    check_skew(layout, &chunk, &applied, now_millis)?;
     let timeless = layout.groups().iter().fold(BooleanBuffer::new_unset(chunk.rows), |rows, group| {
         &rows | &(&chunk.any_valid(&group.values) & &!&chunk.any_valid(&group.order))
     });
-    clear_unused_values(layout, &mut chunk, &retractions)?;
     Ok((chunk.keep(&applied)?.without_unused_text(), timeless.count_set_bits()))
 }
 
@@ -89,40 +95,99 @@ fn parse_kinds(name: &str, array: &ArrayRef) -> Result<Vec<RowKind>> {
         .collect()
 }
 
-/// Refuses now what a merge could only fail on later.
-fn check_kinds(layout: &Layout, chunk: &Chunk, applied: &BooleanBuffer) -> Result<()> {
-    let (refused, cause, help): (fn(RowKind) -> bool, _, _) = match &layout.engine {
-        _ if chunk.kinds.is_none() => return Ok(()),
-        _ if !layout.has_key() => (
-            |kind| kind != RowKind::Insert,
-            "a table without a primary key cannot take an update or a delete",
-            "load the changes into a table with a primary key",
-        ),
-        Engine::PartialUpdate(groups) if groups.is_empty() => (
-            RowKind::retracts,
-            "a partial-update table without sequence groups cannot take a delete",
-            "create the table with sequence groups, or with 'ignore-delete' = 'true'",
-        ),
-        _ => return Ok(()),
+/// `rows` are those of this kind.
+fn check_kind(layout: &Layout, chunk: &Chunk, kind: RowKind, rows: &BooleanBuffer) -> Result<()> {
+    let refuse = |rows: &BooleanBuffer, cause: &str, help: &str| {
+        rows.set_indices().next().map_or(Ok(()), |row| Err(Error::invalid(cause).with_help(help).at_row(row)))
     };
-    match applied.set_indices().find(|row| refused(chunk.kind(*row))) {
-        Some(row) => Err(Error::invalid(cause).with_help(help).at_row(row)),
-        None => Ok(()),
+    let removes = kind == RowKind::Delete && layout.removes_on_delete;
+    match &layout.engine {
+        _ if !layout.has_key() => {
+            return refuse(
+                rows,
+                "a table without a primary key cannot take an update or a delete",
+                "load the changes into a table with a primary key",
+            );
+        }
+        _ if !kind.retracts() => return Ok(()),
+        Engine::PartialUpdate(groups) if groups.is_empty() && !layout.removes_on_delete => refuse(
+            rows,
+            "a partial-update table without sequence groups cannot take a delete",
+            "create the table with sequence groups, 'partial-update.remove-record-on-delete' = 'true' or 'ignore-delete' = 'true'",
+        )?,
+        Engine::FirstRow => refuse(
+            rows,
+            "a first-row table cannot take a delete",
+            "create the table with 'ignore-delete' = 'true'",
+        )?,
+        Engine::Aggregation
+            if !removes
+                && let Some(column) = layout.schema.partition_keys.iter().find(|column| {
+                    !layout.schema.primary_keys.contains(column)
+                        && !layout.schema.options.contains_key(&format!("fields.{column}.ignore-retract"))
+                }) =>
+        {
+            refuse(
+                rows,
+                &format!("Java Paimon would let a delete clear the partition column {column}"),
+                &format!("set 'fields.{column}.ignore-retract' = 'true'"),
+            )?
+        }
+        Engine::Aggregation if layout.orders_by_time() => refuse(
+            rows,
+            "an aggregation with 'sequence.field' cannot take a delete, which would clear its event time",
+            "create the table with 'ignore-delete' = 'true', or use partial-update with a sequence group",
+        )?,
+        _ => {}
     }
+    for (column, aggregator) in layout
+        .aggregators
+        .iter()
+        .enumerate()
+        .filter_map(|(column, aggregator)| Some((column, aggregator.as_ref()?)))
+    {
+        let (name, function) = (layout.name(column), &aggregator.function);
+        let group = layout.groups().iter().find(|group| group.values.contains(&column));
+        let (can_retract, rows) = match group {
+            // A removal takes the whole row, so it has nothing to invert.
+            Some(group) if group.removes_row && kind == RowKind::Delete => (true, rows.clone()),
+            Some(group) if matches!(function, Function::Last) => {
+                (!aggregator.ignores_retractions, rows & &chunk.any_valid(&group.order))
+            }
+            Some(group) => (
+                aggregator.ignores_retractions || matches!(function, Function::Sum),
+                rows & &chunk.any_valid(&group.order),
+            ),
+            None => (removes || aggregator.takes_retractions(), rows.clone()),
+        };
+        if !can_retract {
+            let help = if aggregator.ignores_retractions {
+                "leave its ignore-retract out".into()
+            } else {
+                format!("set 'fields.{name}.ignore-retract' = 'true'")
+            };
+            refuse(&rows, &format!("{} of column {name} cannot take a delete", aggregator.name), &help)?;
+        }
+        let survives = match removes {
+            true => matches!(function, Function::Sum | Function::Last | Function::LastNonNull),
+            false => !layout.retractions_need_history() && !matches!(function, Function::Last),
+        };
+        if !layout.is_nullable(column) && !survives {
+            refuse(
+                &rows,
+                &format!("column {name} is NOT NULL, but a delete may leave it empty"),
+                &format!("run ALTER TABLE ... ALTER COLUMN {name} DROP NOT NULL"),
+            )?;
+        }
+    }
+    Ok(())
 }
 
 /// Enforces NOT NULL. A delete often carries only its key, so it gets placeholders, which no reader sees.
-fn fill_required(
-    layout: &Layout,
-    chunk: &mut Chunk,
-    column: usize,
-    applied: &BooleanBuffer,
-    retractions: &BooleanBuffer,
-) -> Result<()> {
+fn fill_required(layout: &Layout, chunk: &mut Chunk, column: usize, applied: &BooleanBuffer) -> Result<()> {
     let name = layout.name(column);
-    let deduplicates = matches!(layout.engine, Engine::Deduplicate);
     if let Some(group) = layout.groups().iter().find(|group| group.values.contains(&column)) {
-        let unset = &(retractions | &!&chunk.any_valid(&group.order)) & applied;
+        let unset = &(&chunk.retractions() | &!&chunk.any_valid(&group.order)) & applied;
         if let Some(row) = unset.set_indices().next() {
             return Err(Error::invalid(format!(
                 "column {name} is NOT NULL, but a delete or a row without {} leaves it empty",
@@ -133,41 +198,31 @@ fn fill_required(
         }
     }
     let missing = &!&chunk.any_valid(&[column]) & applied;
-    let excused = |row: &usize| deduplicates && retractions.value(*row) && !layout.is_identifying(column);
-    if let Some(row) = missing.set_indices().find(|row| !excused(row)) {
-        let role = if layout.schema.primary_keys.iter().any(|key| key == name) {
-            "part of the primary key"
-        } else {
-            "NOT NULL"
-        };
+    let is_key = layout.schema.primary_keys.iter().any(|key| key == name);
+    if let Some(row) = missing.set_indices().find(|row| is_key || !layout.removes(chunk.kind(*row))) {
+        let role = if is_key { "part of the primary key" } else { "NOT NULL" };
         return Err(Error::invalid(format!("column {name} is {role}, but has no value"))
             .with_help("give it a value in every row")
             .at_row(row));
     }
-    if missing.count_set_bits() > 0 {
-        let zero = zero_value(layout.arrow.field(column).data_type())?;
-        let picks: Vec<_> =
-            (0..chunk.rows).map(|row| if missing.value(row) { (1, 0) } else { (0, row) }).collect();
-        chunk.columns[column] = gather_column(&[chunk.columns[column].as_deref(), Some(&zero)], &picks)?;
-    }
-    Ok(())
+    chunk.fill(layout, column, &missing)
 }
 
-/// A partial update ignores a group with no event time, and the values of a delete. Java's merge lets
-/// both show in some orders of arrival, so they are not stored.
-fn clear_unused_values(layout: &Layout, chunk: &mut Chunk, retractions: &BooleanBuffer) -> Result<()> {
-    let Engine::PartialUpdate(groups) = &layout.engine else { return Ok(()) };
-    let mut unused = vec![retractions.clone(); layout.width()];
-    for group in groups {
-        let timeless = !&chunk.any_valid(&group.order);
-        group.values.iter().for_each(|column| unused[*column] = retractions | &timeless);
-        group.order.iter().for_each(|column| unused[*column] = BooleanBuffer::new_unset(0));
-    }
-    for (column, unused) in unused.into_iter().enumerate() {
-        let clearable =
-            layout.is_nullable(column) && !layout.is_identifying(column) && unused.count_set_bits() > 0;
-        if let Some(array) = chunk.columns[column].as_mut().filter(|_| clearable) {
-            *array = nullif(array, &BooleanArray::new(unused, None))?;
+/// A row from the far future would beat every correction of its key until then.
+fn check_skew(layout: &Layout, chunk: &Chunk, applied: &BooleanBuffer, now_millis: i64) -> Result<()> {
+    let Some(latest) = layout.options.max_future_skew_millis.map(|skew| now_millis.saturating_add(skew))
+    else {
+        return Ok(());
+    };
+    for (column, times) in
+        layout.leading_time_columns().filter_map(|column| Some((column, chunk.columns[column].as_ref()?)))
+    {
+        let time = |row: usize| epoch_millis(&datum_at(times, row)?, layout.kind(column));
+        if let Some(row) = applied.set_indices().find(|row| time(*row) > Some(latest)) {
+            let shown = arrow::util::display::array_value_to_string(times, row)?;
+            return Err(Error::invalid(format!("column {}: the event time {shown} is further ahead than 'tarn.max-future-skew' allows", layout.name(column)))
+                .with_help("correct the time, which would keep later rows of its key from applying; a time without a zone is taken as UTC")
+                .at_row(row));
         }
     }
     Ok(())

@@ -63,8 +63,7 @@ async fn a_change_of_type_that_could_change_values_is_refused() {
 async fn options_that_change_what_rows_mean_are_refused_by_name() {
     for (engine, key, value) in [
         ("aggregation", "fields.v.aggregate-function", "hll_sketch"),
-        ("partial-update", "fields.v.aggregate-function", "sum"),
-        ("partial-update", "partial-update.remove-record-on-delete", "true"),
+        ("deduplicate", "tarn.row-filter", "unregistered"),
         ("deduplicate", "scan.mode", "compacted-full"),
     ] {
         let lake = Lake::new();

@@ -50,7 +50,13 @@ async fn check_finds_a_file_that_disagrees_with_its_manifest() {
     let stored = async |rows: &[serde_json::Value]| {
         let lake = Lake::new();
         commit(
-            &lake.create("id INT; v INT", "id", &[("bucket", "1"), ("file.compression", "none")]).await,
+            &lake
+                .create(
+                    "id INT; v INT",
+                    "id",
+                    &[("bucket", "1"), ("file.compression", "none"), ("merge-engine", "aggregation")],
+                )
+                .await,
             rows,
         )
         .await;

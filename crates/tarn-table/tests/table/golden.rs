@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::Value;
-use tarn_table::{Comparison, ErrorKind, Predicate, Storage, Table, datum_at};
+use tarn_table::{Comparison, Predicate, Storage, Table, datum_at};
 use tarn_testkit::{assert_same_rows, json_lines, json_rows, shared};
 
 use crate::support::{rows, runtime, try_read};
@@ -77,16 +77,24 @@ async fn each_column_reads_alone_and_filters_by_its_own_values() {
 }
 
 #[tokio::test]
-async fn features_that_we_cannot_write_are_refused_by_name() {
+async fn changelogs_read_as_java_reads_them() {
+    use tarn_table::{SnapshotId, Version};
     let Some(golden) = shared("golden") else { return };
-    for (name, feature) in [
-        ("pk_aggregation", "'merge-engine' = 'aggregation'"),
-        ("pk_deletion_vectors", "'deletion-vectors.enabled' = 'true'"),
-        ("pk_dynamic_bucket", "dynamic buckets"),
-        ("pk_changelog_lookup", "'changelog-producer' = 'lookup'"),
-    ] {
-        let error = open(&golden, name).await.unwrap().writer().err().unwrap();
-        assert!(error.kind() == ErrorKind::Unsupported && error.message().contains(feature), "{error}");
+    for name in ["pk_aggregation_lookup", "pk_changelog_input_v09", "pk_changelog_lookup"] {
+        let (table, mut found) = (open(&golden, name).await.unwrap(), Vec::new());
+        for snapshot in table.snapshots().await.unwrap() {
+            let changelog = table
+                .changelog(&Version::Snapshot(SnapshotId(snapshot.id.0 - 1)), &Version::Snapshot(snapshot.id))
+                .await
+                .unwrap();
+            for mut row in json_rows(&futures::TryStreamExt::try_collect::<Vec<_>>(changelog).await.unwrap())
+            {
+                (row["_kind"], row["_snapshot"]) =
+                    (row.as_object_mut().unwrap().remove("rowkind").unwrap(), snapshot.id.0.into());
+                found.push(row);
+            }
+        }
+        assert_eq!(found, json_lines(&golden.join(format!("expected/{name}.changelog.jsonl"))), "{name}");
     }
 }
 
@@ -112,6 +120,6 @@ pub(crate) async fn assert_tags_and_branch(golden: &Path, table: &Table) {
             &json_lines(&golden.join(format!("expected/pk_tags.{name}.jsonl"))),
             name,
         );
-        assert!(past.writer().is_err());
+        assert_eq!(past.writer().is_ok(), name == "branch-fix");
     }
 }

@@ -74,7 +74,7 @@ async fn orphan_cleaning_takes_only_what_nothing_names() {
     table.create_tag("kept", None, false).await.unwrap();
     table.overwriter(Overwrite::All, false).await.unwrap().commit().await.unwrap();
     commit(&table, &[json!({"day": 1, "id": 2})]).await;
-    for foreign in ["t/_tarn/state", "t/index/index-1", "t/notes/bucket-0/data-1.parquet"] {
+    for foreign in ["t/_tarn/state", "t/statistics/stat-1", "t/notes/bucket-0/data-1.parquet"] {
         lake.store.put(&foreign.into(), "x".into()).await.unwrap();
     }
     let needed = lake.paths("").await;

@@ -96,7 +96,24 @@ async fn take_turns(version: &str) {
         ("fields.pt.sequence-group", "status"),
         ("fields.dt.sequence-group", "tooth"),
     ];
-    let tables: [(_, _, &[_]); 6] = [
+    let tables: [(_, _, &[_]); 11] = [
+        ("vectors", "id", &[("deletion-vectors.enabled", "true"), ("changelog-producer", "lookup")]),
+        (
+            "dynamic",
+            "region,id",
+            &[("bucket", "-1"), ("dynamic-bucket.target-row-num", "50"), ("partition", "region")],
+        ),
+        ("first", "id", &[("merge-engine", "first-row"), ("changelog-producer", "lookup")]),
+        (
+            "sums",
+            "id",
+            &[
+                ("merge-engine", "aggregation"),
+                ("fields.pt.aggregate-function", "sum"),
+                ("changelog-producer", "lookup"),
+            ],
+        ),
+        ("copied", "id", &[("changelog-producer", "full-compaction")]),
         ("plain", "region,id", &[]),
         ("by_time", "region,id", &[("sequence.field", "pt,dt"), ("partition", "region"), ("bucket", "2")]),
         ("wide", "id,region", &groups),
@@ -116,7 +133,7 @@ async fn take_turns(version: &str) {
                 ),
             )
             .await;
-        let deletes = !key.is_empty() && name != "partial";
+        let deletes = !key.is_empty() && !["partial", "first", "sums"].contains(&name);
         for round in 0..3 {
             commit(&table, &events(round, deletes)).await;
         }
@@ -127,7 +144,7 @@ async fn take_turns(version: &str) {
         assert_eq!(pair.agree(&table, "after our compaction").await, written);
 
         pair.call("write", &table, json!({"rows": events(3, deletes)}));
-        assert_ne!(pair.agree(&table, "after Java's write").await, written);
+        assert!(pair.agree(&table, "after Java's write").await != written || name == "first");
         commit(&table, &events(4, deletes)).await;
         let mixed = pair.agree(&table, "after our next write").await;
         if name != "log" {
@@ -151,6 +168,9 @@ async fn take_turns(version: &str) {
         editor.commit().await.unwrap();
         let kept: Vec<_> = before.into_iter().filter(|row| row["id"].as_i64() >= Some(100)).collect();
         assert_eq!(pair.agree(&table, "after our DELETE").await, kept);
+        let keys: std::collections::HashSet<_> =
+            kept.iter().map(|row| (row["region"].to_string(), row["id"].to_string())).collect();
+        assert!(key.is_empty() || keys.len() == kept.len(), "{name} has a key twice");
     }
 }
 
@@ -363,4 +383,93 @@ async fn we_read_javas_retracted_aggregates_and_wide_deletion_vectors() {
         assert!(pair.agree(&table, "as Java wrote it").await.len() > 300);
         assert_eq!(folder.join("index").exists(), name == "vectors");
     }
+}
+
+#[tokio::test]
+async fn java_follows_our_changelogs_tags_branches_and_erasures() {
+    use tarn_table::{RowTest, SnapshotId, Version};
+    let Some(mut pair) = Pair::start(JavaPaimon::CURRENT) else { return };
+    for producer in ["input", "lookup", "full-compaction"] {
+        let options = [("changelog-producer", producer), ("bucket", "1"), ("sequence.field", "pt")];
+        let table = pair
+            .create(
+                producer,
+                definition(
+                    "region STRING; id BIGINT; status STRING; pt INT; tooth INT; dt BIGINT",
+                    "id",
+                    &options,
+                ),
+            )
+            .await;
+        for round in 0..3 {
+            commit(&table, &events(round, true)[..200]).await;
+        }
+        table.create_expiring_tag("kept", None, false, Some(90_500)).await.unwrap();
+        table.create_branch("fix", Some("kept")).await.unwrap();
+        let branch = table.branch("fix").await.unwrap();
+        commit(&branch, &events(3, true)[..50]).await;
+        let low_ids = |rows: &RecordBatch| {
+            Ok(arrow::array::BooleanArray::from_unary(
+                rows.column(1).as_primitive::<arrow::datatypes::Int64Type>(),
+                |id| id < 50,
+            ))
+        };
+        assert!(
+            table.erase(&|_| Ok(vec![RowTest::new(vec![1], low_ids)]), false).await.unwrap().changelog_files
+                > 0
+        );
+
+        let folder = pair.folder(producer);
+        let changelog =
+            table.changelog(&Version::Snapshot(SnapshotId(0)), &Version::Time(i64::MAX)).await.unwrap();
+        let ours = tarn_testkit::json_rows(&changelog.try_collect::<Vec<_>>().await.unwrap());
+        let mut javas: Vec<Value> =
+            serde_json::from_value(pair.java.call("changelog", &folder, json!({}))["rows"].take()).unwrap();
+        for row in &mut javas {
+            row["rowkind"] = row
+                .as_object_mut()
+                .map(|row| (row.remove("_snapshot"), row.remove("_kind")))
+                .unwrap()
+                .1
+                .unwrap();
+        }
+        assert!(ours.len() > 300 && ours == javas, "{producer}");
+        let tagged = pair.agree(&table, "erased").await;
+        assert_same_rows(
+            &pair.java.rows(&folder, json!({"options": {"scan.tag-name": "kept"}})),
+            &tagged,
+            "the tag",
+        );
+        assert_same_rows(
+            &pair.java.rows(&folder, json!({"options": {"branch": "fix"}})),
+            &rows(&branch).await,
+            "the branch",
+        );
+        assert_eq!(pair.java.call("tags", &folder, json!({}))["tags"][0]["retainedMillis"], 90_500);
+        pair.call("create_tag", &table, json!({"name": "javas", "retain_millis": 1500}));
+        assert!(table.tags().await.unwrap().iter().any(|tag| tag.retained_millis == Some(1500)
+            && tag.created_millis > Some(tag.snapshot.time_millis - 86_400_000)));
+    }
+}
+
+#[tokio::test]
+async fn we_read_and_extend_thin_files() {
+    let Some(mut pair) = Pair::start(JavaPaimon::CURRENT) else { return };
+    let options = [("data-file.thin-mode", "true"), ("deletion-vectors.enabled", "true"), ("bucket", "1")];
+    let table = pair
+        .create(
+            "thin",
+            definition(
+                "region STRING; id BIGINT; status STRING; pt INT; tooth INT; dt BIGINT",
+                "region,id",
+                &options,
+            ),
+        )
+        .await;
+    pair.call("write", &table, json!({"rows": events(0, true)}));
+    let file = std::fs::read(&table.files().await.unwrap()[0].path).unwrap();
+    assert!(!file.windows(5).any(|window| window == b"_KEY_"));
+    commit(&table, &events(1, true)[..100]).await;
+    assert!(pair.agree(&table, "with our rows on top").await.len() > 300);
+    pair.agree_on_filters(&table).await;
 }

@@ -1,14 +1,17 @@
 //! The table engine from outside, as one test program so that it links once.
 
+mod aggregates;
 mod altered;
 mod concurrency;
 mod crashes;
 mod damage;
+mod erasure;
 mod golden;
 mod history;
 mod java;
+mod lifecycle;
 mod maintenance;
-mod model;
 mod ordering;
 mod scans;
+mod simulation;
 mod support;

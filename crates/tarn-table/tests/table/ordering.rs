@@ -8,6 +8,21 @@ use crate::support::{Lake, commit, rows, stage, try_read};
 
 const BY_TIME: &[(&str, &str)] = &[("sequence.field", "t"), ("bucket", "1")];
 
+/// Merge-on-read, copy-on-write, and deletion vectors.
+const MODES: [(&str, &str); 3] =
+    [("write-only", "false"), ("full-compaction.delta-commits", "1"), ("deletion-vectors.enabled", "true")];
+
+/// The same empty table in each mode.
+async fn in_every_mode(columns: &str, options: &[(&str, &str)]) -> Vec<Lake> {
+    let mut lakes = Vec::new();
+    for mode in MODES {
+        let lake = Lake::new();
+        lake.create(columns, "id", &[&[mode, ("bucket", "1")], options].concat()).await;
+        lakes.push(lake);
+    }
+    lakes
+}
+
 /// Checks every way to deliver `history` to a copy of the empty table in `lake`.
 async fn in_every_batching(lake: &Lake, history: &[Value], expected: &[Value]) {
     // After each step: go on in the same commit; commit; or commit, compact and restart.
@@ -34,16 +49,137 @@ async fn in_every_batching(lake: &Lake, history: &[Value], expected: &[Value]) {
 
 #[tokio::test]
 async fn a_late_row_does_not_revive_a_deleted_key() {
-    let lake = Lake::new();
-    lake.create("id INT; v STRING; t INT", "id", BY_TIME).await;
-    let mut history = vec![
-        json!({"id": 1, "v": "a", "t": 2}),
-        json!({"id": 1, "t": 9, "_kind": "-D"}),
-        json!({"id": 1, "v": "old", "t": 5}),
+    for lake in in_every_mode("id INT; v STRING; t INT", BY_TIME).await {
+        let mut history = vec![
+            json!({"id": 1, "v": "a", "t": 2}),
+            json!({"id": 1, "t": 9, "_kind": "-D"}),
+            json!({"id": 1, "v": "old", "t": 5}),
+        ];
+        in_every_batching(&lake, &history, &[]).await;
+        history.push(json!({"id": 1, "v": "b", "t": 10}));
+        in_every_batching(&lake, &history, &history[3..]).await;
+    }
+}
+
+#[tokio::test]
+async fn a_side_group_is_cleared_and_the_main_group_removes_the_row() {
+    let options = [
+        ("merge-engine", "partial-update"),
+        ("fields.pt.sequence-group", "pol"),
+        ("fields.dt.sequence-group", "dent"),
+        ("partial-update.remove-record-on-sequence-group", "pt"),
     ];
-    in_every_batching(&lake, &history, &[]).await;
-    history.push(json!({"id": 1, "v": "b", "t": 10}));
-    in_every_batching(&lake, &history, &history[3..]).await;
+    for lake in in_every_mode("id INT; pol STRING; pt INT; dent STRING; dt INT", &options).await {
+        let mut history = vec![
+            json!({"id": 1, "pol": "A", "pt": 5, "dent": "X", "dt": 1}),
+            json!({"id": 1, "dent": "X", "dt": 2, "_kind": "-D"}),
+        ];
+        in_every_batching(&lake, &history, &[json!({"id": 1, "pol": "A", "pt": 5, "dent": null, "dt": 2})])
+            .await;
+        history.push(json!({"id": 1, "pol": "A", "pt": 9, "_kind": "-D"}));
+        let table = lake.fork().open().await;
+        for row in &history {
+            commit(&table, std::slice::from_ref(row)).await;
+        }
+        for projection in [vec![3], vec![]] {
+            assert!(try_read(table.scan().project(projection)).await.unwrap().is_empty());
+        }
+        history.remove(1);
+        history.push(json!({"id": 1, "pol": "late", "pt": 7, "dent": "Y", "dt": 3}));
+        in_every_batching(&lake, &history, &[]).await;
+        history.push(json!({"id": 1, "pol": "B", "pt": 10}));
+        in_every_batching(
+            &lake,
+            &history,
+            &[json!({"id": 1, "pol": "B", "pt": 10, "dent": null, "dt": null})],
+        )
+        .await;
+    }
+}
+
+/// Java Paimon answers each of these differently with a compaction than without.
+#[tokio::test]
+async fn deletes_give_one_answer_whenever_the_table_is_compacted() {
+    let sum = [("merge-engine", "aggregation"), ("fields.a.aggregate-function", "sum")];
+    let put = |a: Option<i32>, b: Option<i32>| json!({"id": 1, "a": a, "b": b});
+    let delete = |a: i32, b: Option<i32>| json!({"id": 1, "a": a, "b": b, "_kind": "-D"});
+    let cases: [(&[_], Vec<Value>, Value); 6] = [
+        (
+            &[("merge-engine", "partial-update"), ("fields.b.sequence-group", "a")],
+            vec![delete(1, Some(9)), put(Some(2), Some(7))],
+            put(None, Some(9)),
+        ),
+        (
+            &[("merge-engine", "partial-update"), ("partial-update.remove-record-on-delete", "true")],
+            vec![put(Some(1), Some(1)), delete(1, Some(1)), put(Some(2), None)],
+            put(Some(2), None),
+        ),
+        (&sum, vec![delete(3, None), put(Some(5), None)], put(Some(2), None)),
+        (&sum, vec![put(Some(5), Some(8)), delete(5, Some(8)), put(Some(1), None)], put(Some(1), None)),
+        (
+            &[sum[0], sum[1], ("aggregation.remove-record-on-delete", "true")],
+            vec![put(Some(5), None), delete(5, None), put(Some(1), None)],
+            put(Some(1), None),
+        ),
+        (
+            &[("merge-engine", "partial-update"), ("fields.b.sequence-group", "a"), sum[1]],
+            vec![delete(3, Some(2)), put(Some(5), Some(1))],
+            put(Some(2), Some(2)),
+        ),
+    ];
+    for (options, history, expected) in cases {
+        for lake in in_every_mode("id INT; a INT; b INT", options).await {
+            in_every_batching(&lake, &history, std::slice::from_ref(&expected)).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn definitions_that_would_depend_on_arrival_are_refused_with_the_way_out() {
+    let group = [("merge-engine", "partial-update"), ("fields.t.sequence-group", "v")];
+    let first = ("fields.v.aggregate-function", "first_value");
+    let cases: [&[_]; 4] = [
+        &[group[0], group[1], first],
+        &[("merge-engine", "aggregation"), ("sequence.field", "t"), first],
+        &[("merge-engine", "aggregation"), ("sequence.field", "t")],
+        &[("merge-engine", "first-row"), ("sequence.field", "t")],
+    ];
+    for options in cases {
+        let error = Lake::new()
+            .try_create(crate::support::definition("id INT; v STRING; t INT", "id", options))
+            .await
+            .unwrap_err();
+        assert!(error.help().unwrap().contains("'sequence.field.sort-order' = 'descending'"), "{error}");
+    }
+    let history = [("c", 40), ("a", 10), ("b", 20)].map(|(v, t)| json!({"id": 1, "v": v, "t": t}));
+    for lake in in_every_mode(
+        "id INT; v STRING; t INT",
+        &[("sequence.field", "t"), ("sequence.field.sort-order", "descending")],
+    )
+    .await
+    {
+        in_every_batching(&lake, &history, &history[1..2]).await;
+    }
+}
+
+#[tokio::test]
+async fn a_key_that_moves_between_partitions_stays_in_the_newest() {
+    for lake in in_every_mode(
+        "id INT; p STRING; t INT",
+        &[("partition", "p"), ("sequence.field", "t"), ("bucket", "-1")],
+    )
+    .await
+    {
+        let history =
+            [("p1", 1), ("p2", 3), ("p3", 4), ("p1", 2)].map(|(p, t)| json!({"id": 5, "p": p, "t": t}));
+        in_every_batching(&lake, &history, &history[2..3]).await;
+        in_every_batching(
+            &lake,
+            &[history[2].clone(), json!({"id": 5, "t": 6, "_kind": "-D"}), history[1].clone()],
+            &[],
+        )
+        .await;
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -80,6 +80,30 @@ impl Lake {
         self.try_open().await.unwrap()
     }
 
+    /// Copies the table into `database`, and returns its folder.
+    pub(crate) async fn copy_to(&self, database: &std::path::Path) -> std::path::PathBuf {
+        for (path, bytes) in self.files().await {
+            let file = database.join(path);
+            std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+            std::fs::write(file, bytes).unwrap();
+        }
+        database.join("t")
+    }
+
+    pub(crate) async fn files(&self) -> Vec<(String, Vec<u8>)> {
+        let mut files = Vec::new();
+        for object in self.store.list(None).try_collect::<Vec<_>>().await.unwrap() {
+            let bytes = object_store::ObjectStoreExt::get(&self.store, &object.location)
+                .await
+                .unwrap()
+                .bytes()
+                .await
+                .unwrap();
+            files.push((object.location.to_string(), bytes.into()));
+        }
+        files
+    }
+
     /// The stored paths that contain `part`.
     pub(crate) async fn paths(&self, part: &str) -> Vec<String> {
         let all: Vec<_> = self.store.list(None).try_collect().await.unwrap();

@@ -7,14 +7,16 @@ use std::io::{self, BufWriter, IsTerminal, Read};
 
 use futures::TryStreamExt;
 use tarn_catalog::Catalog;
-use tarn_sql::{Outcome, OutputFormat, RowWriter, Rows, Session, Statement};
+use tarn_sql::{Outcome, OutputFormat, RowWriter, Rows, Session, SqlFunction, Statement};
 use tarn_table::{Error, Result};
 
 use crate::arguments::Sql;
 use crate::say;
 
-pub(crate) async fn run(catalog: Catalog, arguments: Sql) -> Result<()> {
+pub(crate) async fn run(catalog: Catalog, functions: &[SqlFunction], arguments: Sql) -> Result<()> {
     let mut session = Session::new(catalog)?;
+    functions.iter().try_for_each(|function| session.register_function(function))?;
+    arguments.time_zone.iter().try_for_each(|zone| session.set_time_zone(zone))?;
     let mut scripts: Vec<(Option<String>, String)> =
         arguments.commands.into_iter().map(|sql| (None, sql)).collect();
     match arguments.file {

@@ -241,3 +241,24 @@ fn an_update_of_only_some_columns_does_not_clear_the_others() {
     scratch.ingest("s.jsonl", lines(&[insert.clone(), update(insert["after"].clone())]), &[]).succeeds();
     assert_eq!(scratch.csv("SELECT * FROM t"), "ID,V,N\n6,keep,2\n");
 }
+
+#[test]
+fn an_update_takes_its_old_row_back_from_a_sum_and_puts_it_in_the_changelog() {
+    let stream = r#"{"op":"c","before":null,"after":{"id":1,"n":5,"t":9},"source":{}}
+{"op":"u","before":{"id":1,"n":5,"t":9},"after":{"id":1,"n":7,"t":8},"source":{}}"#;
+    let scratch = Scratch::new();
+    scratch.csv("CREATE TABLE t (id INT PRIMARY KEY, n INT, t INT) WITH ('merge-engine' = 'aggregation', 'fields.n.aggregate-function' = 'sum')");
+    scratch.ingest("a.jsonl", stream, &[]).succeeds();
+    assert_eq!(scratch.csv("SELECT n FROM t"), "n\n7\n");
+    scratch
+        .ingest("b.jsonl", r#"{"op":"u","before":null,"after":{"id":1,"n":8},"source":{}}"#, &[])
+        .fails(&["does not give the old row", "REPLICA IDENTITY FULL"]);
+
+    scratch.csv("DROP TABLE t; CREATE TABLE t (id INT PRIMARY KEY, n INT, t INT) WITH ('changelog-producer' = 'input', 'sequence.field' = 't')");
+    scratch.ingest("a.jsonl", stream, &[]).succeeds();
+    assert_eq!(scratch.csv("SELECT n FROM t"), "n\n5\n");
+    assert_eq!(
+        scratch.csv("SELECT rowkind, n FROM paimon_incremental_query('t$audit_log', 0, 1) ORDER BY 1"),
+        "rowkind,n\n+I,5\n+U,7\n-U,5\n"
+    );
+}

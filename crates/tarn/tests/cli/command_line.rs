@@ -237,3 +237,18 @@ fn processes_that_read_and_write_one_row_lose_no_update() {
         assert_eq!(scratch.csv("SELECT n FROM counter"), "n\n15\n", "{statement}");
     }
 }
+
+#[test]
+fn a_rollback_takes_a_plain_time_in_the_sessions_zone() {
+    let scratch = Scratch::new();
+    scratch.csv("CREATE TABLE t AS SELECT 1 AS n");
+    scratch.csv("INSERT INTO t VALUES (2)");
+    let in_shanghai = |sql: &str| {
+        scratch.run(&["sql", "--time-zone", "+08:00", "--format", "csv", "-c", sql]).succeeds().out
+    };
+    let shown = in_shanghai("SELECT min(commit_time) FROM `t$snapshots`");
+    let time = shown.lines().last().unwrap();
+    assert_eq!(scratch.csv(&format!("SELECT sum(n) AS n FROM t TIMESTAMP AS OF '{time}'")), "n\n3\n");
+    in_shanghai(&format!("CALL sys.rollback_to_timestamp('t', '{time}')"));
+    assert_eq!(scratch.csv("SELECT n FROM t"), "n\n1\n");
+}

@@ -21,6 +21,9 @@ pub(crate) struct Target {
     pub(crate) primary_key: Vec<String>,
     pub(crate) event_times: Vec<String>,
     pub(crate) ignore_unknown_columns: bool,
+    /// The table adds rows up, so an update has to take its old row back.
+    pub(crate) needs_before_images: bool,
+    pub(crate) logs_before_images: bool,
 }
 
 impl Target {
@@ -123,7 +126,18 @@ impl<'a> Batcher<'a> {
             }
             Action::Update { before, after } => {
                 self.counts.updates += 1;
-                self.delete_old_key(event.line, before, after)?;
+                let is_whole = after.iter().all(|(name, _)| before.find(name).is_some());
+                if self.target.needs_before_images && !is_whole {
+                    return Err(Error::invalid(
+                        "the update does not give the old row, whose amounts the table would then keep",
+                    )
+                    .with_help("have the source send whole old rows, as with REPLICA IDENTITY FULL"));
+                }
+                let takes_before =
+                    self.target.needs_before_images || self.target.logs_before_images && is_whole;
+                if !self.delete_old_key(event.line, before, after)? && takes_before {
+                    self.append(event.line, RowKind::UpdateBefore, before)?;
+                }
                 self.append(event.line, RowKind::UpdateAfter, after)?;
             }
             Action::Delete(row) => {
@@ -142,17 +156,17 @@ impl<'a> Batcher<'a> {
         if self.lines.len() >= BATCH_ROWS || self.bytes >= BATCH_BYTES { self.finish() } else { Ok(None) }
     }
 
-    /// An update that changes the key also deletes the old one.
-    fn delete_old_key(&mut self, line: u64, before: &Record, after: &Record) -> Result<()> {
+    /// An update that changes the key also deletes the old one. False if the key stays.
+    fn delete_old_key(&mut self, line: u64, before: &Record, after: &Record) -> Result<bool> {
         let key = &self.target.primary_key;
         if key.iter().any(|column| before.get(column).is_none())
             || key.iter().all(|column| before.get(column) == after.get(column))
         {
-            return Ok(());
+            return Ok(false);
         }
         self.append(line, RowKind::Delete, before)?;
-        if self.target.event_times.is_empty() {
-            return Ok(());
+        if self.target.event_times.is_empty() || self.target.needs_before_images {
+            return Ok(true);
         }
         // Again at the time of the change, so that a late copy of the old row does not bring it back.
         let mut dated = Record::default();
@@ -160,7 +174,7 @@ impl<'a> Batcher<'a> {
             let is_key = key.iter().any(|column| tarn_table::same_name(column, name));
             dated.push(name, if is_key { before.find(name).unwrap_or(Value::NULL) } else { value });
         }
-        self.append(line, RowKind::Delete, &dated)
+        self.append(line, RowKind::Delete, &dated).map(|()| true)
     }
 
     fn append(&mut self, line: u64, kind: RowKind, record: &Record) -> Result<()> {

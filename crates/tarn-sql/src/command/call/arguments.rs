@@ -5,13 +5,17 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, StringArray};
-use tarn_catalog::TableName;
-use tarn_table::{Comparison, Datum, Error, Predicate, Result, Table, TypeKind, conform, datum_at};
+use tarn_table::{
+    Comparison, Datum, Error, Predicate, Result, Table, TypeKind, conform, datum_at, parse_duration,
+};
 
 use crate::Session;
+use crate::parse::lays_out_job;
+use crate::zone::Zone;
 
 pub(super) struct Arguments {
     procedure: &'static str,
+    zone: Zone,
     /// By the parameter's first name.
     values: BTreeMap<&'static str, String>,
 }
@@ -22,6 +26,7 @@ impl Arguments {
         procedure: &'static str,
         parameters: &'static str,
         given: Vec<(Option<String>, Option<String>)>,
+        zone: &Zone,
     ) -> Result<Self> {
         let mut values = BTreeMap::new();
         for (position, (name, value)) in given.into_iter().enumerate() {
@@ -44,7 +49,7 @@ impl Arguments {
                 return Err(Error::invalid(format!("the argument {parameter} is given twice")));
             }
         }
-        Ok(Self { procedure, values })
+        Ok(Self { procedure, zone: zone.clone(), values })
     }
 
     pub(super) fn text(&mut self, name: &str) -> Option<String> {
@@ -68,7 +73,66 @@ impl Arguments {
     }
 
     pub(super) fn time(&mut self, name: &str) -> Result<Option<i64>> {
-        self.text(name).map(|text| parse_time(&text)).transpose()
+        self.text(name).map(|text| self.zone.parse(&text)).transpose()
+    }
+
+    pub(super) fn duration(&mut self, name: &str) -> Result<Option<i64>> {
+        let invalid = |text: &str| {
+            Error::invalid(format!("the argument {name} cannot be '{text}'"))
+                .with_help("give a duration such as '30 min' or '7 d'")
+        };
+        self.text(name).map(|text| parse_duration(&text).ok_or_else(|| invalid(&text))).transpose()
+    }
+
+    /// From `key=value,key=value`, less those that only lay out a job. Any other must be `allowed`.
+    pub(super) fn options(
+        &mut self,
+        name: &str,
+        allowed: impl Fn(&str) -> bool,
+    ) -> Result<BTreeMap<String, String>> {
+        let text = self.text(name).unwrap_or_default();
+        let pairs = text
+            .split(',')
+            .filter(|pair| !pair.trim().is_empty())
+            .map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+        let options: BTreeMap<String, String> = pairs
+            .map(|(key, value)| (key.trim().into(), value.trim().into()))
+            .filter(|(key, _): &(String, _)| !lays_out_job(key))
+            .collect();
+        match options.keys().find(|key| !allowed(key)) {
+            Some(key) => Err(Error::unsupported(format!(
+                "the option '{key}' of sys.{} is not supported",
+                self.procedure
+            ))
+            .with_help("set it on the table with ALTER TABLE")),
+            None => Ok(options),
+        }
+    }
+
+    /// The partitions that the argument `name` lists, as in `day=1,hour=2;day=3`, and that pass `where`.
+    pub(super) async fn partitions(
+        &mut self,
+        name: &str,
+        session: &Session,
+        table: &Table,
+    ) -> Result<Option<Predicate>> {
+        let value = |pair: &str| {
+            let (name, value) = pair.split_once('=').ok_or_else(|| {
+                Error::invalid(format!("'{pair}' does not name a partition"))
+                    .with_help("write partitions => 'day=2026-03-01,hour=8;day=2026-03-02'")
+            })?;
+            Ok((name.trim().to_owned(), Some(value.trim().trim_matches(['\'', '"']).to_owned())))
+        };
+        let partition = |values: &str| {
+            partition_filter(table, &values.split(',').map(value).collect::<Result<Vec<_>>>()?)
+        };
+        let listed = self
+            .text(name)
+            .map(|text| text.split(';').map(partition).collect::<Result<_>>().map(Predicate::Or))
+            .transpose()?;
+        let Some(condition) = self.text("where") else { return Ok(listed) };
+        let filter = session.condition(table, &condition).await?.to_predicate()?;
+        Ok(Some(Predicate::And(listed.into_iter().chain([filter]).collect())))
     }
 
     /// Whether a name matches the regular expression whole; `default` if the argument is not given.
@@ -81,7 +145,7 @@ impl Arguments {
     }
 
     pub(super) async fn table(&mut self, session: &Session) -> Result<Table> {
-        session.catalog.table(&TableName::parse(&self.required("table")?, &session.database)?).await
+        session.table(&dotted(&self.required("table")?)).await
     }
 
     /// To be called before anything is changed.
@@ -92,20 +156,13 @@ impl Arguments {
     }
 }
 
-fn parse_value(text: &str, kind: &TypeKind) -> Result<Option<Datum>> {
-    Ok(datum_at(&conform(&(Arc::new(StringArray::from(vec![text])) as ArrayRef), kind)?, 0))
+/// The parts of `db.table`, each of which may be in backticks.
+pub(crate) fn dotted(name: &str) -> Vec<String> {
+    name.split('.').map(|part| part.trim_matches('`').into()).collect()
 }
 
-/// Milliseconds since 1970, from that number or from a timestamp. One with no offset is in UTC.
-pub(crate) fn parse_time(text: &str) -> Result<i64> {
-    let from_timestamp = || match parse_value(text, &TypeKind::Timestamp(3)) {
-        Ok(Some(Datum::Timestamp(nanos))) => Some((nanos / 1_000_000) as i64),
-        _ => None,
-    };
-    text.parse().ok().or_else(from_timestamp).ok_or_else(|| {
-        Error::invalid(format!("'{text}' is not a time"))
-            .with_help("write '2026-03-01 08:00:00', which is in UTC, or add an offset")
-    })
+fn parse_value(text: &str, kind: &TypeKind) -> Result<Option<Datum>> {
+    Ok(datum_at(&conform(&(Arc::new(StringArray::from(vec![text])) as ArrayRef), kind)?, 0))
 }
 
 /// The partitions in which each of these columns has its value.

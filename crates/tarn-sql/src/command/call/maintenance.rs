@@ -3,10 +3,12 @@
 use std::time::UNIX_EPOCH;
 
 use datafusion::arrow::array::RecordBatch;
+use futures::{StreamExt, stream};
 use tarn_catalog::TableName;
 use tarn_table::{Compacted, Error, ErrorKind, Predicate, Result, Retention, Table};
 
-use super::{Arguments, longs, partition_filter};
+use super::arguments::dotted;
+use super::{Arguments, longs};
 use crate::Session;
 use crate::command::text_column;
 
@@ -21,20 +23,53 @@ fn is_minor(arguments: &mut Arguments) -> Result<bool> {
     }
 }
 
+/// Also returns a warning, if expiry failed.
 async fn compact_and_expire(
-    session: &mut Session,
     table: &Table,
-    partitions: Option<&Predicate>,
+    partitions: Option<Predicate>,
+    idle_millis: Option<i64>,
     minor: bool,
-) -> Result<Compacted> {
-    let compacted =
-        if minor { table.compact_minor(partitions).await? } else { table.compact(partitions).await? };
+) -> Result<(Compacted, Option<String>)> {
+    let partitions = match idle_millis {
+        Some(millis) => Some(Predicate::And(
+            partitions.into_iter().chain([table.idle_partitions(millis).await?]).collect(),
+        )),
+        None => partitions,
+    };
+    let compacted = if minor {
+        table.compact_minor(partitions.as_ref()).await?
+    } else {
+        table.compact(partitions.as_ref()).await?
+    };
     // Nobody else expires the snapshots of a write-only table.
     let expiry = table.expire_snapshots(&Retention::default()).await;
-    session.warnings.extend(
+    Ok((
+        compacted,
         expiry.err().map(|error| format!("{} is compacted, but expiry failed: {error}", table.name())),
-    );
-    Ok(compacted)
+    ))
+}
+
+/// Works on as many tables at once as there are cores. Those with features that Tarn lacks are passed
+/// over with a warning.
+async fn each_table<T, F: Future<Output = Result<T>>>(
+    session: &mut Session,
+    names: Vec<TableName>,
+    work: impl Fn(Table) -> F,
+) -> Result<Vec<(String, T)>> {
+    let (catalog, work, mut done) = (&session.catalog, &work, Vec::new());
+    let jobs: Vec<_> =
+        names.iter().map(|name| async move { work(catalog.table(name).await?).await }).collect();
+    for (name, outcome) in
+        names.iter().zip(stream::iter(jobs).buffered(catalog.runtime().threads()).collect::<Vec<_>>().await)
+    {
+        match outcome {
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                session.warnings.push(error.message().into())
+            }
+            outcome => done.push((name.to_string(), outcome?)),
+        }
+    }
+    Ok(done)
 }
 
 fn compactions(done: &[Compacted]) -> [(&'static str, datafusion::arrow::array::ArrayRef); 3] {
@@ -50,36 +85,31 @@ pub(super) async fn compact(
     table: &Table,
     mut arguments: Arguments,
 ) -> Result<RecordBatch> {
-    let partitions = arguments.text("partitions").map(|text| partitions(table, &text)).transpose()?;
+    let partitions = arguments.partitions("partitions", session, table).await?;
+    let idle_millis = arguments.duration("partition_idle_time")?;
+    arguments.options("options", |_| false)?;
     let minor = is_minor(&mut arguments)?;
     if arguments.text("order_strategy").is_some_and(|strategy| !strategy.eq_ignore_ascii_case("none")) {
         return Err(Error::unsupported("the argument order_strategy of sys.compact is not supported"));
     }
     arguments.finish()?;
-    Ok(RecordBatch::try_from_iter(compactions(&[compact_and_expire(
-        session,
-        table,
-        partitions.as_ref(),
-        minor,
-    )
-    .await?]))?)
+    let (compacted, warning) = compact_and_expire(table, partitions, idle_millis, minor).await?;
+    session.warnings.extend(warning);
+    Ok(RecordBatch::try_from_iter(compactions(&[compacted]))?)
 }
 
-/// From `day=1,hour=2;day=3`.
-fn partitions(table: &Table, text: &str) -> Result<Predicate> {
-    let value = |pair: &str| {
-        let (name, value) = pair.split_once('=').ok_or_else(|| {
-            Error::invalid(format!("'{pair}' does not name a partition"))
-                .with_help("write partitions => 'day=2026-03-01,hour=8;day=2026-03-02'")
-        })?;
-        Ok((name.trim().to_owned(), Some(value.trim().trim_matches(['\'', '"']).to_owned())))
-    };
-    let partition =
-        |values: &str| partition_filter(table, &values.split(',').map(value).collect::<Result<Vec<_>>>()?);
-    text.split(';').map(partition).collect::<Result<_>>().map(Predicate::Or)
+pub(super) async fn compact_manifest(table: &Table, mut arguments: Arguments) -> Result<RecordBatch> {
+    arguments.options("options", |_| false)?;
+    let before = table.manifest_files().await?.len();
+    let snapshot =
+        if arguments.parsed("dry_run")? == Some(true) { None } else { table.compact_manifests().await? };
+    Ok(RecordBatch::try_from_iter([
+        ("snapshot_id", longs([snapshot.map(|id| id.0)])),
+        ("manifests_before", longs([Some(before as i64)])),
+        ("manifests_after", longs([Some(table.manifest_files().await?.len() as i64)])),
+    ])?)
 }
 
-/// Tables with features that Tarn lacks are passed over with a warning.
 pub(super) async fn compact_database(session: &mut Session, mut arguments: Arguments) -> Result<RecordBatch> {
     let wants_database = arguments.pattern("including_databases", true)?;
     let (wants_table, spares_table) =
@@ -87,29 +117,25 @@ pub(super) async fn compact_database(session: &mut Session, mut arguments: Argum
     let minor = is_minor(&mut arguments)?;
     // It says how Flink lays out its job.
     arguments.text("mode");
-    arguments.finish()?;
-    let (catalog, mut names, mut done) = (session.catalog.clone(), Vec::new(), Vec::new());
-    for database in catalog.databases().await?.into_iter().filter(|database| wants_database(database)) {
-        for table in catalog.tables(&database).await? {
-            let name = TableName::new(&database, &table)?;
-            let spellings = [table, name.to_string()];
-            if !spellings.iter().any(|name| wants_table(name))
-                || spellings.iter().any(|name| spares_table(name))
-            {
-                continue;
-            }
-            match async { compact_and_expire(session, &catalog.table(&name).await?, None, minor).await }.await
-            {
-                Err(error) if error.kind() == ErrorKind::Unsupported => {
-                    session.warnings.push(error.message().into())
-                }
-                compacted => {
-                    done.push(compacted?);
-                    names.push(name.to_string());
-                }
-            }
-        }
-    }
+    arguments.options("table_options", |_| false)?;
+    let idle_millis = arguments.duration("partition_idle_time")?;
+    let mut tables = session.catalog.all_tables(&wants_database).await?;
+    tables.retain(|name| {
+        let spellings = [name.table().to_owned(), name.to_string()];
+        spellings.iter().any(|name| wants_table(name)) && !spellings.iter().any(|name| spares_table(name))
+    });
+    let compact = |table: Table| async move {
+        compact_and_expire(
+            &table,
+            None,
+            idle_millis.filter(|_| !table.schema().partition_keys.is_empty()),
+            minor,
+        )
+        .await
+    };
+    let (names, (done, warnings)): (Vec<_>, (Vec<_>, Vec<_>)) =
+        each_table(session, tables, compact).await?.into_iter().unzip();
+    session.warnings.extend(warnings.into_iter().flatten());
     Ok(RecordBatch::try_from_iter(
         [("table", text_column(&names, Some))].into_iter().chain(compactions(&done)),
     )?)
@@ -120,6 +146,7 @@ pub(super) async fn expire_snapshots(table: &Table, mut arguments: Arguments) ->
     retention.max_snapshots = arguments.parsed("retain_max")?;
     retention.min_snapshots = arguments.parsed("retain_min")?;
     retention.older_than_millis = arguments.time("older_than")?;
+    arguments.options("options", |_| false)?;
     retention.limit = Some(arguments.parsed("max_deletes")?.unwrap_or(i64::MAX));
     arguments.finish()?;
     Ok(RecordBatch::try_from_iter([(
@@ -128,21 +155,35 @@ pub(super) async fn expire_snapshots(table: &Table, mut arguments: Arguments) ->
     )])?)
 }
 
-pub(super) async fn remove_orphan_files(table: &Table, mut arguments: Arguments) -> Result<RecordBatch> {
+/// `db.*` stands for every table of a database.
+pub(super) async fn remove_orphan_files(
+    session: &mut Session,
+    mut arguments: Arguments,
+) -> Result<RecordBatch> {
     let (older_than, dry_run) =
         (arguments.time("older_than")?, arguments.parsed("dry_run")?.unwrap_or(false));
     // They say how Flink and Spark spread the work.
     drop((arguments.text("parallelism"), arguments.text("mode")));
-    arguments.finish()?;
     if older_than.is_some_and(|millis| {
         UNIX_EPOCH.elapsed().is_ok_and(|now| i128::from(millis) > now.as_millis() as i128)
     }) {
         return Err(Error::invalid(
             "older_than is in the future, which would take the files of running writers",
         )
-        .with_help("times are in UTC; add your offset, as in '2026-03-01 08:00:00+08:00'"));
+        .with_help(
+            "times are in the session's time zone; add your offset, as in '2026-03-01 08:00:00+08:00'",
+        ));
     }
-    let orphans = table.remove_orphan_files(older_than, dry_run).await?;
+    let clean = |table: Table| async move { table.remove_orphan_files(older_than, dry_run).await };
+    let name = arguments.required("table")?;
+    let orphans = match name.strip_suffix(".*") {
+        Some(database) => {
+            let database = session.catalog.find_database(database).await?;
+            let tables = session.catalog.all_tables(&|name| name == database).await?;
+            each_table(session, tables, clean).await?.into_iter().flat_map(|(_, orphans)| orphans).collect()
+        }
+        None => clean(session.table(&dotted(&name)).await?).await?,
+    };
     Ok(RecordBatch::try_from_iter([
         ("file_path", text_column(&orphans, |(path, _)| Some(path))),
         ("file_size_in_bytes", longs(orphans.iter().map(|(_, bytes)| Some(*bytes as i64)))),

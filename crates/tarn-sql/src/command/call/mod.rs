@@ -1,22 +1,25 @@
 //! `CALL sys.<procedure>(...)`, with the names and arguments of Paimon's Flink and Spark procedures.
 
 mod arguments;
+mod branches;
+mod erase;
 mod history;
 mod maintenance;
+mod partitions;
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use tarn_table::{Error, Result};
 
-pub(crate) use arguments::{parse_time, partition_filter};
+pub(crate) use arguments::{dotted, partition_filter};
 
 use crate::Session;
 use crate::parse::Name;
 use arguments::Arguments;
 
 /// Parameters are in Flink's order, with Spark's name after a bar where it differs.
-const PROCEDURES: [(&str, &str); 13] = [
+const PROCEDURES: &[(&str, &str)] = &[
     (
         "compact",
         "table partitions order_strategy order_by options where partition_idle_time compact_strategy",
@@ -25,6 +28,23 @@ const PROCEDURES: [(&str, &str); 13] = [
     ("remove_orphan_files", "table older_than dry_run parallelism mode"),
     ("create_tag", "table tag snapshot_id|snapshot time_retained"),
     ("replace_tag", "table tag snapshot_id|snapshot time_retained"),
+    ("create_tag_from_timestamp", "table tag timestamp time_retained"),
+    ("create_tag_from_watermark", "table tag watermark time_retained"),
+    ("trigger_tag_automatic_creation", "table"),
+    ("expire_tags", "table older_than"),
+    ("create_branch", "table branch tag ignoreIfExists|ignore_if_exists"),
+    ("delete_branch", "table branch"),
+    ("rename_branch", "table from_branch to_branch"),
+    ("fast_forward", "table branch"),
+    ("rollback_to_watermark", "table watermark"),
+    ("compact_manifest", "table options dry_run"),
+    (
+        "expire_partitions",
+        "table expiration_time timestamp_formatter timestamp_pattern expire_strategy max_expires options",
+    ),
+    ("mark_partition_done", "table partitions"),
+    ("rescale", "table bucket_num partition|partitions scan_parallelism sink_parallelism where"),
+    ("erase", "table where dry_run"),
     ("rename_tag", "table tagName|tag targetTagName|target_tag"),
     ("delete_tag", "table tag"),
     ("rollback_to", "table tag snapshot_id"),
@@ -54,16 +74,34 @@ pub(super) async fn call(
             .with_help(format!("under sys, there are {}", names().collect::<Vec<_>>().join(", ")))
             .with_suggestion(name, names()));
     };
-    let mut arguments = Arguments::bind(name, parameters, given)?;
-    if *name == "compact_database" {
-        return maintenance::compact_database(session, arguments).await;
+    let mut arguments = Arguments::bind(name, parameters, given, &session.zone)?;
+    match *name {
+        "compact_database" => return maintenance::compact_database(session, arguments).await,
+        "remove_orphan_files" => return maintenance::remove_orphan_files(session, arguments).await,
+        _ => {}
     }
     let table = arguments.table(session).await?;
     match *name {
         "compact" => maintenance::compact(session, &table, arguments).await,
         "expire_snapshots" => maintenance::expire_snapshots(&table, arguments).await,
-        "remove_orphan_files" => maintenance::remove_orphan_files(&table, arguments).await,
-        "create_tag" | "replace_tag" => history::create_tag(&table, arguments, *name == "replace_tag").await,
+        "compact_manifest" => maintenance::compact_manifest(&table, arguments).await,
+        "expire_partitions" => partitions::expire(session, &table, arguments).await,
+        "mark_partition_done" => partitions::mark_done(session, &table, arguments).await,
+        "rescale" => partitions::rescale(session, &table, arguments).await,
+        "erase" => erase::erase(session, &table, arguments).await,
+        "create_branch" => branches::create(&table, arguments).await,
+        "delete_branch" => branches::delete(&table, arguments).await,
+        "rename_branch" => branches::rename(&table, arguments).await,
+        "fast_forward" => history::report(session, table.fast_forward(&arguments.required("branch")?).await?),
+        "expire_tags" => {
+            names_column("expired_tags", &table.expire_tags(arguments.time("older_than")?).await?)
+        }
+        "trigger_tag_automatic_creation" => {
+            names_column("tag_name", table.create_automatic_tag().await?.as_slice())
+        }
+        "create_tag" | "replace_tag" | "create_tag_from_timestamp" | "create_tag_from_watermark" => {
+            history::create_tag(&table, arguments, name).await
+        }
         "rename_tag" => history::rename_tag(&table, arguments).await,
         "delete_tag" => history::delete_tags(&table, arguments).await,
         "reset_consumer" => history::reset_consumer(&table, arguments).await,
@@ -74,4 +112,8 @@ pub(super) async fn call(
 
 fn longs(values: impl IntoIterator<Item = Option<i64>>) -> ArrayRef {
     Arc::new(Int64Array::from_iter(values))
+}
+
+fn names_column(column: &str, names: &[String]) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_from_iter([(column, crate::command::text_column(names, Some))])?)
 }

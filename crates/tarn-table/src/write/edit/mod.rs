@@ -1,7 +1,7 @@
 //! Updates and deletes of rows that the caller has read from the table.
 //!
 //! An edit takes effect or fails. Where a merge would honour a delete marker, it is an ordinary write.
-//! Elsewhere (append tables, partial updates, tables that ignore deletes) the files that hold the rows
+//! Elsewhere (append tables, aggregates, most partial updates, first rows) the files that hold the rows
 //! are rewritten without them. The commit fails with a conflict if the partitions it touches were
 //! written since the editor was made, so no update is lost.
 
@@ -19,21 +19,24 @@ use removal::OldRows;
 pub struct TableEditor {
     writer: TableWriter,
     old_rows: OldRows,
-    replacement: Replacement,
+    base: Option<crate::Snapshot>,
 }
 
 impl Table {
     /// Read the rows to edit only after this call. With `exclusive`, other writers wait until the editor
     /// is done, so it cannot conflict with them.
     pub async fn editor(&self, exclusive: bool) -> Result<TableEditor> {
-        let writer = self.writer()?;
-        let lock = if exclusive { Some(self.storage.lock().await?) } else { None };
-        let replacement = Replacement {
-            removal: Removal::Files(Vec::new()),
-            base: Some(self.latest_snapshot().await?),
-            lock,
-        };
-        Ok(TableEditor { writer, old_rows: OldRows::new(&self.layout)?, replacement })
+        let mut writer = self.writer()?;
+        if self.layout.mode.hides_level_0 {
+            // Rows that are stored but not yet visible would otherwise escape the edit.
+            self.promote_level_0(None, &mut writer.lock).await?;
+        }
+        if exclusive {
+            self.hold_lock(&mut writer.lock).await?
+        } else {
+            writer.lock = None
+        }
+        Ok(TableEditor { writer, old_rows: OldRows::new(&self.layout)?, base: self.latest_snapshot().await? })
     }
 }
 
@@ -51,49 +54,57 @@ impl TableEditor {
     /// `old` are whole rows as a scan gave them. Each may be edited once.
     pub async fn delete(&mut self, old: RecordBatch) -> Result<()> {
         let layout = self.table().layout.clone();
-        let marker_suffices =
-            layout.has_key() && matches!(layout.engine, Engine::Deduplicate) && !layout.options.ignore_delete;
-        self.old_rows.add(&prepare::as_stored(&layout, &old)?, !marker_suffices)?;
+        let heeds_markers = matches!(layout.engine, Engine::Deduplicate)
+            || layout.removes_on_delete
+                && (0..layout.width())
+                    .all(|column| layout.is_nullable(column) || layout.is_identifying(column));
+        let marker_suffices = layout.has_key() && heeds_markers && !layout.options.ignore_delete;
+        let old = prepare::as_stored(&layout, &old)?;
+        self.old_rows.add(&old, !marker_suffices)?;
         // A marker with the row's own times wins the tie, and keeps beating late rows.
-        let marked = |column: &usize| {
-            layout.is_identifying(*column) || layout.time_columns().any(|time| time == *column)
-        };
-        let can_clear = (0..layout.width()).all(|column| marked(&column) || layout.is_nullable(column));
-        if marker_suffices || !layout.groups().is_empty() && can_clear {
-            let markers = old.project(&Vec::from_iter((0..layout.width()).filter(marked)))?;
-            self.writer.write_changes(markers, vec![RowKind::Delete; old.num_rows()]).await?;
+        if marker_suffices {
+            self.writer.push(old.with_kind(RowKind::Delete).without_unused_text()).await
+        } else {
+            Ok(())
         }
-        Ok(())
     }
 
     /// `old` is as for [`TableEditor::delete`], and `new` has every column of the same rows, with the same keys.
     pub async fn update(&mut self, old: RecordBatch, new: RecordBatch) -> Result<()> {
         let layout = self.table().layout.clone();
-        let stored = prepare::as_stored(&layout, &old)?;
-        self.old_rows.add(&stored, !layout.has_key())?;
-        if layout.has_key() {
-            let new = new.clone();
-            self.table()
-                .runtime
-                .compute(move || effect::check(&layout, stored, prepare::as_stored(&layout, &new)?))
-                .await?;
+        let (stored, changed) = (prepare::as_stored(&layout, &old)?, new.clone());
+        let (stored, merges) = self
+            .table()
+            .runtime
+            .compute(move || {
+                let merges = layout.has_key()
+                    && effect::merges_to_new(&layout, &stored, prepare::as_stored(&layout, &changed)?)?;
+                Ok((stored, merges))
+            })
+            .await?;
+        self.old_rows.add(&stored, !merges)?;
+        let logs_before = self.table().logs_before_images();
+        if logs_before {
+            self.writer.push(stored.with_kind(RowKind::UpdateBefore).without_unused_text()).await?;
         }
-        self.insert(new).await
+        let kinds = vec![if logs_before { RowKind::UpdateAfter } else { RowKind::Insert }; new.num_rows()];
+        self.writer.write_changes(new, kinds).await
     }
 
     pub async fn commit(mut self) -> Result<Committed> {
-        match self
-            .old_rows
-            .rewrite_files(&self.writer.staging, self.replacement.base.as_ref().and_then(Option::as_ref))
-            .await
+        let (rewrites, mut delta) = match self.old_rows.remove(&self.writer.staging, self.base.as_ref()).await
         {
-            Ok(entries) => self.replacement.removal = Removal::Files(entries),
+            Ok(removed) => removed,
             Err(error) => {
                 self.writer.abort().await;
                 return Err(error);
             }
-        }
-        self.writer.replacement = Some(self.replacement);
+        };
+        // What tells of the old rows' end comes before the new rows.
+        delta.extend([std::mem::take(&mut self.writer.delta)]);
+        self.writer.delta = delta;
+        self.writer.replacement =
+            Some(Replacement { removal: Removal::Files(rewrites), base: Some(self.base) });
         self.writer.commit().await
     }
 

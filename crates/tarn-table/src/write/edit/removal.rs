@@ -8,14 +8,17 @@ use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
 use arrow::row::{RowConverter, Rows, SortField};
+use futures::TryStreamExt;
 use tarn_format::{BinaryRow, DataFile, Datum, EntryKind, FileSource, ManifestEntry, Snapshot};
 
-use crate::definition::Layout;
+use crate::commit::Delta;
+use crate::definition::{Changelog, Layout};
 use crate::file::{DataWriter, FileReader, ReadRequest, Staging};
-use crate::merge::Chunk;
-use crate::metadata::BucketId;
+use crate::lookup::{Bucket, KeySet};
+use crate::merge::{Chunk, Sequence, Window};
+use crate::metadata::{BucketId, Vectors};
 use crate::scan::file_bounds;
-use crate::{Comparison, Error, ErrorKind, Predicate, Result, datum_at};
+use crate::{Comparison, Error, ErrorKind, Predicate, Result, RowKind, datum_at};
 
 pub(super) struct OldRows {
     layout: Arc<Layout>,
@@ -26,6 +29,7 @@ pub(super) struct OldRows {
     /// Of the rows to remove: their partitions, and each identity column's range while it has one.
     partitions: BTreeSet<BinaryRow>,
     ranges: Vec<Range>,
+    keys: Option<KeySet>,
 }
 
 #[derive(Clone)]
@@ -59,6 +63,7 @@ impl OldRows {
             converter,
             rows: HashMap::new(),
             partitions: BTreeSet::new(),
+            keys: layout.has_key().then(|| KeySet::new(layout)).transpose()?,
         })
     }
 
@@ -74,6 +79,9 @@ impl OldRows {
                 return Err(edited_twice());
             }
             *self.rows.entry(identity.data().into()).or_default() += usize::from(remove);
+        }
+        if let Some(keys) = self.keys.as_mut().filter(|_| remove) {
+            keys.add(chunk)?;
         }
         for row in (0..chunk.rows).filter(|_| remove) {
             self.partitions.insert(chunk.partition(&self.layout, row));
@@ -92,15 +100,16 @@ impl OldRows {
         Ok(())
     }
 
-    /// The manifest entries that swap each file holding such rows for one without them.
-    pub(super) async fn rewrite_files(
+    /// The manifest entries that swap each file holding such rows for one without them; and the markers
+    /// and the changelog that tell of it.
+    pub(super) async fn remove(
         &mut self,
         staging: &Staging,
         base: Option<&Snapshot>,
-    ) -> Result<Vec<ManifestEntry>> {
-        let (table, mut entries) = (&staging.table, Vec::new());
+    ) -> Result<(Vec<ManifestEntry>, Delta)> {
+        let (table, mut entries, mut delta) = (&staging.table, Vec::new(), Delta::default());
         if self.partitions.is_empty() {
-            return Ok(entries);
+            return Ok((entries, delta));
         }
         let limits = self.ranges.iter().zip(&self.identity).flat_map(|(range, column)| match range.clone() {
             Range::Between(min, max) => vec![
@@ -111,18 +120,27 @@ impl OldRows {
         });
         let within = Predicate::And(limits.collect());
         let (latest, partitions) = (table.latest_snapshot().await?, std::mem::take(&mut self.partitions));
-        for entry in table.live_files_of(latest.as_ref(), &partitions).await?.into_values().flatten() {
-            let written_with = table.schema_of(entry.file.schema_id).await?;
-            if within.may_match(&|column| file_bounds(&table.layout, &written_with, &entry.file, column))
-                && self.is_in(staging, &entry).await?
-            {
-                entries.push(ManifestEntry { kind: EntryKind::Delete, ..(*entry).clone() });
-                entries.extend(
-                    self.rewrite(staging, &entry)
-                        .await?
-                        .into_iter()
-                        .map(|file| ManifestEntry { file, ..(*entry).clone() }),
-                );
+        let (vectors, keys) = (table.vectors(latest.as_ref()).await?, self.keys.take().map(Arc::new));
+        for (id, live) in table.live_files_of(latest.as_ref(), &partitions).await? {
+            let untouched = entries.len();
+            for entry in &live {
+                let written_with = table.schema_of(entry.file.schema_id).await?;
+                if within.may_match(&|column| file_bounds(&table.layout, &written_with, &entry.file, column))
+                    && self.is_in(staging, entry, &vectors).await?
+                {
+                    entries.push(ManifestEntry { kind: EntryKind::Delete, ..(**entry).clone() });
+                    entries.extend(id.entries(
+                        EntryKind::Add,
+                        entry.total_buckets,
+                        self.rewrite(staging, entry, &vectors).await?,
+                    ));
+                }
+            }
+            if let Some(keys) = keys.as_ref().filter(|_| entries.len() > untouched) {
+                let (markers, changelog) =
+                    self.tell(staging, &Bucket::new(table, &id, &live, &vectors), keys).await?;
+                delta.entries.extend(id.entries(EntryKind::Add, live[0].total_buckets, markers));
+                delta.changelog.extend(id.entries(EntryKind::Add, live[0].total_buckets, changelog));
             }
         }
         if !self.layout.has_key() && self.rows.values().any(|left| *left > 0) {
@@ -134,23 +152,74 @@ impl OldRows {
                 edited_twice()
             });
         }
-        Ok(entries)
+        Ok((entries, delta))
     }
 
-    async fn open(staging: &Staging, entry: &ManifestEntry, columns: Vec<usize>) -> Result<FileReader> {
+    /// The files of markers that keep late rows from bringing the keys back, and of the changelog's deletes.
+    async fn tell(
+        &self,
+        staging: &Staging,
+        bucket: &Bucket,
+        keys: &Arc<KeySet>,
+    ) -> Result<(Vec<DataFile>, Vec<DataFile>)> {
+        let layout = &self.layout;
+        let mut markers = DataWriter::new(staging, &bucket.id, 0, FileSource::Append);
+        let can_clear =
+            layout.groups().iter().flat_map(|group| &group.values).all(|column| layout.is_nullable(*column));
+        if !layout.groups().is_empty() && can_clear && !layout.options.ignore_delete {
+            let highest = bucket.files.iter().map(|file| file.max_sequence).max();
+            let number = crate::write::sequence::next(highest, Some(staging.table.runtime.now_millis()));
+            self.write_deletes(bucket, keys, &mut markers, Some(number)).await?;
+        }
+        // A changelog retracts the rows that it has told of.
+        let told_from = match layout.mode.changelog {
+            Changelog::None => i32::MAX,
+            Changelog::Input => 0,
+            Changelog::Lookup => 1,
+            Changelog::FullCompaction => layout.options.top_level,
+        };
+        let mut changelog = DataWriter::changelog(staging, &bucket.id);
+        self.write_deletes(&bucket.only(|file| file.level >= told_from), keys, &mut changelog, None).await?;
+        Ok((markers.finish().await?, changelog.finish().await?))
+    }
+
+    /// Writes the rows to remove as `-D`: whole, or given a sequence number, as markers.
+    async fn write_deletes(
+        &self,
+        bucket: &Bucket,
+        keys: &Arc<KeySet>,
+        writer: &mut DataWriter,
+        marker_number: Option<i64>,
+    ) -> Result<()> {
+        let mut chunks = bucket.merge(Some(keys), (0..self.layout.width()).collect(), |window: Window| {
+            window.without_retractions()?.into_chunk()
+        })?;
+        while let Some(chunk) = chunks.try_next().await? {
+            let mut chunk = chunk.clone().keep(&self.to_remove(&chunk)?)?.with_kind(RowKind::Delete);
+            if let Some(number) = marker_number {
+                chunk.strip_side_groups(&self.layout, &BooleanBuffer::new_set(chunk.rows))?;
+                chunk.sequence = Sequence::Same(number);
+            }
+            writer.write(chunk.without_unused_text()).await?;
+        }
+        Ok(())
+    }
+
+    fn to_remove(&self, chunk: &Chunk) -> Result<BooleanBuffer> {
+        Ok(self
+            .identities(chunk)?
+            .iter()
+            .map(|identity| self.rows.get(identity.data()).is_some_and(|left| *left > 0))
+            .collect())
+    }
+
+    async fn is_in(&self, staging: &Staging, entry: &ManifestEntry, vectors: &Vectors) -> Result<bool> {
         let request =
-            ReadRequest { columns, with_sequence: true, chunk_rows: 8192, ..ReadRequest::default() };
-        FileReader::open(&staging.table, &BucketId::of(entry), &entry.file, &request).await
-    }
-
-    async fn is_in(&self, staging: &Staging, entry: &ManifestEntry) -> Result<bool> {
-        let mut reader = Self::open(staging, entry, self.identity.clone()).await?;
+            ReadRequest { columns: self.identity.clone(), ..ReadRequest::whole(&self.layout, vectors) };
+        let mut reader =
+            FileReader::open(&staging.table, &BucketId::of(entry), &entry.file, &request).await?;
         while let Some(chunk) = reader.next().await? {
-            if self
-                .identities(&chunk)?
-                .iter()
-                .any(|identity| self.rows.get(identity.data()).is_some_and(|left| *left > 0))
-            {
+            if self.to_remove(&chunk)?.count_set_bits() > 0 {
                 return Ok(true);
             }
         }
@@ -158,8 +227,19 @@ impl OldRows {
     }
 
     /// The other rows keep their level and their sequence numbers.
-    async fn rewrite(&mut self, staging: &Staging, entry: &ManifestEntry) -> Result<Vec<DataFile>> {
-        let mut reader = Self::open(staging, entry, (0..self.layout.width()).collect()).await?;
+    async fn rewrite(
+        &mut self,
+        staging: &Staging,
+        entry: &ManifestEntry,
+        vectors: &Vectors,
+    ) -> Result<Vec<DataFile>> {
+        let mut reader = FileReader::open(
+            &staging.table,
+            &BucketId::of(entry),
+            &entry.file,
+            &ReadRequest::whole(&self.layout, vectors),
+        )
+        .await?;
         let mut writer =
             DataWriter::new(staging, &BucketId::of(entry), entry.file.level, FileSource::Compact);
         // A key goes from every file that has it.

@@ -54,10 +54,13 @@ public final class PaimonTool {
             String op = request.required("op").asText();
             var table = new TableFolder(request.required("table").asText());
             switch (op) {
-                case "read" -> answer.set("rows", table.read(request.path("filter")));
+                case "read" -> answer.set("rows", table.read(request.path("filter"), request.path("options")));
+                case "changelog" -> answer.set("rows", table.changelog(request.path("options")));
                 case "write" -> table.write(request.required("rows"));
                 case "compact" -> table.compact();
                 case "expire" -> table.expire(request.required("retain").asInt());
+                case "tags" -> answer.set("tags", table.tags());
+                case "create_tag" -> table.createTag(request.required("name").asText(), request.path("retain_millis"));
                 case "create" -> table.create(request.required("schema"));
                 default -> throw new IllegalArgumentException("unknown op: " + op);
             }

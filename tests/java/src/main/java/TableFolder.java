@@ -1,7 +1,10 @@
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.time.LocalDateTime;
+import java.time.format.DateTimeFormatter;
 import java.util.ArrayList;
+import java.util.Comparator;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -10,12 +13,10 @@ import org.apache.paimon.catalog.FileSystemCatalog;
 import org.apache.paimon.catalog.Identifier;
 import org.apache.paimon.data.BinaryRow;
 import org.apache.paimon.data.GenericRow;
-import org.apache.paimon.data.InternalRow;
 import org.apache.paimon.disk.IOManager;
 import org.apache.paimon.fs.local.LocalFileIO;
 import org.apache.paimon.options.ExpireConfig;
 import org.apache.paimon.predicate.PredicateBuilder;
-import org.apache.paimon.reader.RecordReader;
 import org.apache.paimon.schema.Schema;
 import org.apache.paimon.shade.jackson2.com.fasterxml.jackson.databind.JsonNode;
 import org.apache.paimon.shade.jackson2.com.fasterxml.jackson.databind.node.ArrayNode;
@@ -28,11 +29,12 @@ import org.apache.paimon.table.sink.BatchTableCommit;
 import org.apache.paimon.table.sink.BatchTableWrite;
 import org.apache.paimon.table.sink.BatchWriteBuilder;
 import org.apache.paimon.table.source.ReadBuilder;
+import org.apache.paimon.tag.Tag;
 import org.apache.paimon.types.DataField;
 import org.apache.paimon.types.DataType;
 import org.apache.paimon.types.DataTypeJsonParser;
 import org.apache.paimon.types.RowKind;
-import org.apache.paimon.types.RowType;
+import org.apache.paimon.utils.Pair;
 
 /** The operations on one table. Each opens it afresh, so none sees a stale cache. */
 final class TableFolder {
@@ -59,9 +61,7 @@ final class TableFolder {
         for (JsonNode field : schema.required("fields")) {
             fields.add(DataTypeJsonParser.parseDataField(field));
         }
-        Map<String, String> options = new HashMap<>();
-        schema.path("options").fields()
-                .forEachRemaining(option -> options.put(option.getKey(), option.getValue().asText()));
+        Map<String, String> options = stringMap(schema.path("options"));
         List<String> partitionKeys = strings(schema.path("partitionKeys"));
         List<String> primaryKeys = strings(schema.path("primaryKeys"));
 
@@ -76,11 +76,11 @@ final class TableFolder {
         }
     }
 
-    ArrayNode read(JsonNode filter) throws Exception {
-        FileStoreTable table = open();
+    ArrayNode read(JsonNode filter, JsonNode options) throws Exception {
+        FileStoreTable table = open(options);
         ReadBuilder builder = table.newReadBuilder();
         if (filter.isMissingNode() || filter.isNull()) {
-            return rows(builder);
+            return Scans.batch(builder);
         }
 
         String column = filter.required("column").asText();
@@ -93,12 +93,16 @@ final class TableFolder {
         // Paimon prunes with a pushed filter, but still returns other rows of the files it keeps.
         JsonNode wanted = Encoder.value(value, type);
         ArrayNode matching = JsonNodeFactory.instance.arrayNode();
-        for (JsonNode row : rows(builder)) {
+        for (JsonNode row : Scans.batch(builder)) {
             if (row.get(column).equals(wanted)) {
                 matching.add(row);
             }
         }
         return matching;
+    }
+
+    ArrayNode changelog(JsonNode options) throws Exception {
+        return Scans.stream(open(options));
     }
 
     void write(JsonNode rows) throws Exception {
@@ -112,9 +116,14 @@ final class TableFolder {
             change.setRowKind(kind == null ? RowKind.INSERT : RowKind.fromShortString(kind.asText()));
             changes.add(change);
         }
+        var assigner = table.bucketMode() == BucketMode.HASH_DYNAMIC ? Buckets.assigner(table) : null;
         commit(table, write -> {
             for (GenericRow change : changes) {
-                write.write(change);
+                if (assigner == null) {
+                    write.write(change);
+                } else {
+                    write.write(change, assigner.applyAsInt(change));
+                }
             }
         });
     }
@@ -150,22 +159,38 @@ final class TableFolder {
         open().newExpireSnapshots().config(config).expire();
     }
 
-    private FileStoreTable open() {
-        return FileStoreTableFactory.create(LocalFileIO.create(), paimonPath(folder));
+    ArrayNode tags() {
+        ArrayNode tags = JsonNodeFactory.instance.arrayNode();
+        open().tagManager().tagObjects().stream().sorted(Comparator.comparing(Pair::getRight)).forEach(named -> {
+            Tag tag = named.getLeft();
+            LocalDateTime created = tag.getTagCreateTime();
+            Duration retained = tag.getTagTimeRetained();
+            tags.addObject()
+                    .put("name", named.getRight())
+                    .put("snapshot", tag.id())
+                    .put("createTime", created == null ? null : DateTimeFormatter.ISO_DATE_TIME.format(created))
+                    .put("retainedMillis", retained == null ? null : retained.toMillis());
+        });
+        return tags;
     }
 
-    private static ArrayNode rows(ReadBuilder builder) throws Exception {
-        RowType type = builder.readType();
-        ArrayNode rows = JsonNodeFactory.instance.arrayNode();
-        try (RecordReader<InternalRow> reader = builder.newRead().createReader(builder.newScan().plan())) {
-            for (var batch = reader.readBatch(); batch != null; batch = reader.readBatch()) {
-                for (InternalRow row = batch.next(); row != null; row = batch.next()) {
-                    rows.add(Encoder.value(row, type));
-                }
-                batch.releaseBatch();
-            }
+    void createTag(String name, JsonNode retainMillis) {
+        if (retainMillis.isMissingNode() || retainMillis.isNull()) {
+            open().createTag(name);
+        } else {
+            open().createTag(name, Duration.ofMillis(Long.parseLong(retainMillis.asText())));
         }
-        return rows;
+    }
+
+    private FileStoreTable open(JsonNode dynamicOptions) {
+        Map<String, String> options = stringMap(dynamicOptions);
+        // As a mere option, a branch would be read with the main branch's schema.
+        String branch = options.remove("branch");
+        return (branch == null ? open() : open().switchToBranch(branch)).copy(options);
+    }
+
+    private FileStoreTable open() {
+        return FileStoreTableFactory.create(LocalFileIO.create(), paimonPath(folder));
     }
 
     private static void commit(FileStoreTable table, Change change) throws Exception {
@@ -184,6 +209,12 @@ final class TableFolder {
 
     private static org.apache.paimon.fs.Path paimonPath(Path path) {
         return new org.apache.paimon.fs.Path(path.toString());
+    }
+
+    private static Map<String, String> stringMap(JsonNode object) {
+        Map<String, String> map = new HashMap<>();
+        object.fields().forEachRemaining(field -> map.put(field.getKey(), field.getValue().asText()));
+        return map;
     }
 
     private static List<String> strings(JsonNode array) {

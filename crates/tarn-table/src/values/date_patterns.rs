@@ -1,4 +1,4 @@
-//! Java's date patterns, which DataFusion would copy to its output as plain text.
+//! Java's date patterns, in which table options and Flink's and Spark's functions spell times.
 
 const FIELDS: [(&str, &str); 22] = [
     ("yyyy", "%Y"),
@@ -26,7 +26,7 @@ const FIELDS: [(&str, &str); 22] = [
 ];
 
 /// The same pattern for `strftime`; `None` if it has a letter that we do not know.
-pub(super) fn to_strftime(mut pattern: &str) -> Option<String> {
+pub fn to_strftime(mut pattern: &str) -> Option<String> {
     let (mut translated, mut quoted) = (String::new(), false);
     while let Some(first) = pattern.chars().next() {
         let mut taken = first.len_utf8();

@@ -1,4 +1,4 @@
-//! Sends buffered rows to their partitions and buckets.
+//! Where a row belongs by its own values: its partition, and its fixed bucket.
 
 use std::collections::{BTreeMap, HashMap};
 use std::num::NonZeroU32;

@@ -1,0 +1,85 @@
+//! Views: named queries, each a JSON file in its database's `.views` folder, where other engines do not look.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use tarn_table::{Error, ErrorKind, Result};
+
+use crate::{Catalog, TableName, find, folders};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct View {
+    /// Its unqualified names are in the view's database.
+    pub query: String,
+    /// Empty to keep the query's own.
+    pub columns: Vec<String>,
+    pub comment: Option<String>,
+}
+
+impl Catalog {
+    fn view_folder(&self, database: &str) -> PathBuf {
+        self.database_folder(database).join(".views")
+    }
+
+    fn view_file(&self, name: &TableName) -> PathBuf {
+        self.view_folder(name.database()).join(format!("{}.json", name.table()))
+    }
+
+    /// Sorted.
+    pub async fn views(&self, database: &str) -> Result<Vec<String>> {
+        let files =
+            folders::list(self.view_folder(&self.find_database(database).await?), |path| path.is_file())
+                .await?;
+        Ok(files.iter().filter_map(|file| file.strip_suffix(".json")).map(Into::into).collect())
+    }
+
+    /// The view's own spelling of `name`, if there is such a view.
+    pub(crate) async fn find_view(&self, name: &TableName) -> Result<Option<TableName>> {
+        let Some(database) = find(&self.databases().await?, name.database()) else { return Ok(None) };
+        find(&self.views(&database).await?, name.table())
+            .map(|view| TableName::new(&database, &view))
+            .transpose()
+    }
+
+    pub async fn view(&self, name: &TableName) -> Result<Option<(TableName, View)>> {
+        let Some(name) = self.find_view(name).await? else { return Ok(None) };
+        let file = self.view_file(&name);
+        let view = serde_json::from_slice(&folders::read(file.clone()).await?).map_err(|cause| {
+            Error::new(ErrorKind::Corrupt, format!("{} is damaged: {cause}", file.display()))
+                .with_help("create the view again")
+        })?;
+        Ok(Some((name, view)))
+    }
+
+    pub async fn create_view(&self, name: &TableName, view: &View, replace: bool) -> Result<()> {
+        let database = self.find_database(name.database()).await?;
+        if let Some(table) = find(&self.tables(&database).await?, name.table()) {
+            return Err(Error::new(
+                ErrorKind::AlreadyExists,
+                format!("table {database}.{table} already exists"),
+            ));
+        }
+        let name = self.find_view(name).await?.map_or_else(|| TableName::new(&database, name.table()), Ok)?;
+        folders::create(self.view_folder(&database)).await?;
+        let bytes = serde_json::to_vec_pretty(view).expect("a plain struct");
+        match folders::write(self.view_file(&name), bytes, replace, self.runtime.new_id()).await? {
+            true => Ok(()),
+            false => Err(Error::new(ErrorKind::AlreadyExists, format!("view {name} already exists"))
+                .with_help("use CREATE OR REPLACE VIEW")),
+        }
+    }
+
+    pub async fn drop_view(&self, name: &TableName) -> Result<()> {
+        match self.find_view(name).await? {
+            Some(name) => folders::remove_file(self.view_file(&name)).await,
+            None => Err(Error::new(ErrorKind::NotFound, format!("view {name} does not exist"))),
+        }
+    }
+
+    pub(crate) async fn check_no_view(&self, name: &TableName) -> Result<()> {
+        self.find_view(name).await?.map_or(Ok(()), |view| {
+            Err(Error::new(ErrorKind::AlreadyExists, format!("view {view} already exists")))
+        })
+    }
+}

@@ -1,0 +1,68 @@
+//! Creating, dropping and showing views.
+
+use datafusion::arrow::array::RecordBatch;
+use tarn_catalog::View;
+use tarn_table::{Error, ErrorKind, Result};
+
+use super::show::{identifier, string};
+use super::{done, text_column};
+use crate::parse::Name;
+use crate::query::{FoundView, Order};
+use crate::{Outcome, Session};
+
+pub(super) async fn create(
+    session: &mut Session,
+    name: &Name,
+    view: View,
+    replace: bool,
+    temporary: bool,
+) -> Result<Outcome> {
+    let (full, short) = (session.table_name(name)?, name.join("."));
+    if temporary && name.len() > 1 {
+        return Err(Error::invalid(format!("the temporary view {short} cannot be in a database")));
+    }
+    let (database, shown) =
+        if temporary { (None, short.clone()) } else { (Some(full.database().to_owned()), full.to_string()) };
+    let found = FoundView { name: shown.clone(), database, view };
+    session
+        .plan_view(&found, Order::Any)
+        .await
+        .map_err(|error| error.within(format!("cannot create view {shown}")))?;
+    if !temporary {
+        session.catalog.create_view(&full, &found.view, replace).await?;
+    } else if replace || !session.temporary_views.contains_key(&short.to_lowercase()) {
+        session.temporary_views.insert(short.to_lowercase(), found.view);
+    } else {
+        return Err(Error::new(ErrorKind::AlreadyExists, format!("view {short} already exists")));
+    }
+    Ok(done(format!("Created view {shown}")))
+}
+
+pub(super) async fn remove(session: &mut Session, name: &Name) -> Result<Outcome> {
+    if session.temporary_views.remove(&name.join(".").to_lowercase()).is_none() {
+        session.catalog.drop_view(&session.table_name(name)?).await?;
+    }
+    Ok(done(format!("Dropped view {}", name.join("."))))
+}
+
+pub(super) async fn names(session: &Session, database: Option<String>) -> Result<Vec<String>> {
+    let mut names = session.catalog.views(database.as_ref().unwrap_or(&session.database)).await?;
+    names.extend(session.temporary_views.keys().filter(|_| database.is_none()).cloned());
+    names.sort();
+    Ok(names)
+}
+
+pub(super) async fn create_statement(session: &Session, name: &Name) -> Result<RecordBatch> {
+    let missing = || Error::new(ErrorKind::NotFound, format!("view {} does not exist", name.join(".")));
+    let FoundView { name, database, view } = session.view(name).await?.ok_or_else(missing)?;
+    let columns = view.columns.iter().map(|column| identifier(column)).collect::<Vec<_>>().join(", ");
+    let sql = format!(
+        "CREATE {}VIEW {}{}{} AS {}",
+        if database.is_none() { "TEMPORARY " } else { "" },
+        name.split('.').map(identifier).collect::<Vec<_>>().join("."),
+        if columns.is_empty() { columns } else { format!(" ({columns})") },
+        view.comment.map_or(String::new(), |comment| format!(" COMMENT {}", string(&comment))),
+        view.query,
+    );
+    Ok(RecordBatch::try_from_iter([("create_view", text_column(&[sql], Some))])?)
+}

@@ -1,0 +1,149 @@
+//! The tables under `sys`, which describe the whole warehouse. A filter on a database's or a table's
+//! name spares opening the others.
+
+use futures::{StreamExt, TryStreamExt, stream};
+use tarn_catalog::{Catalog, TableName};
+use tarn_table::{Error, ErrorKind, Predicate, Result, Table, TableSchema};
+
+use super::Relation;
+use super::computed::Columns;
+use super::system::{Partition, Totals, flag, long, named, unknown};
+use crate::command::text_column as text;
+
+const NAMES: [&str; 4] = ["tables", "partitions", "all_table_options", "catalog_options"];
+
+impl Relation {
+    pub(crate) fn warehouse(catalog: &Catalog, name: &str) -> Result<Self> {
+        match name {
+            "tables" => each_table(catalog, name, describe_table, tables),
+            "partitions" | "all_partitions" => each_table(catalog, name, list_partitions, partitions),
+            "all_table_options" => each_table(catalog, name, list_options, options),
+            "catalog_options" => {
+                let rows = vec![
+                    ("metastore".to_owned(), "filesystem".to_owned()),
+                    ("warehouse".into(), catalog.location()),
+                ];
+                Self::listed(
+                    format!("sys.{name}"),
+                    move |_| std::future::ready(Ok(rows.clone())),
+                    |rows| {
+                        vec![
+                            ("key", text(rows, |(key, _)| Some(key))),
+                            ("value", text(rows, |(_, value)| Some(value))),
+                        ]
+                    },
+                )
+            }
+            _ => Err(Error::new(ErrorKind::NotFound, format!("table sys.{name} does not exist"))
+                .with_help(format!("under sys, there are {}", NAMES.join(", ")))
+                .with_suggestion(name, NAMES)),
+        }
+    }
+}
+
+/// The rows that `list` gives for each table, after the table's name.
+fn each_table<T: Send + 'static, F>(
+    catalog: &Catalog,
+    name: &str,
+    list: fn(Catalog, TableName) -> F,
+    describe: fn(&[(TableName, T)]) -> Columns,
+) -> Result<Relation>
+where
+    F: Future<Output = Result<Vec<T>>> + Send + 'static,
+{
+    let catalog = catalog.clone();
+    let list_all = move |filter: Predicate| {
+        let catalog = catalog.clone();
+        async move {
+            let mut names = catalog.all_tables(&|database| filter.admits(&[named(0, database)])).await?;
+            names.retain(|name| filter.admits(&[named(0, name.database()), named(1, name.table())]));
+            let lists: Vec<_> = names
+                .into_iter()
+                .map(|name| {
+                    let rows = list(catalog.clone(), name.clone());
+                    async move {
+                        Ok::<Vec<_>, Error>(rows.await?.into_iter().map(|row| (name.clone(), row)).collect())
+                    }
+                })
+                .collect();
+            stream::iter(lists).buffered(2 * catalog.runtime().threads()).try_concat().await
+        }
+    };
+    Relation::listed(format!("sys.{name}"), list_all, move |rows| {
+        let names = vec![
+            ("database_name", text(rows, |(name, _)| Some(name.database()))),
+            ("table_name", text(rows, |(name, _)| Some(name.table()))),
+        ];
+        [names, describe(rows)].concat()
+    })
+}
+
+/// `None` if it has features that Tarn cannot read.
+async fn open(catalog: &Catalog, name: &TableName) -> Result<Option<Table>> {
+    match catalog.table(name).await {
+        Err(error) if error.kind() == ErrorKind::Unsupported => Ok(None),
+        opened => opened.map(Some),
+    }
+}
+
+struct Described {
+    schema: TableSchema,
+    created_millis: Option<i64>,
+    totals: Option<Totals>,
+}
+
+async fn describe_table(catalog: Catalog, name: TableName) -> Result<Vec<Described>> {
+    let mut described =
+        Described { schema: catalog.table_schema(&name).await?, created_millis: None, totals: None };
+    if let Some(table) = open(&catalog, &name).await? {
+        described.created_millis = table.schemas().await?.first().map(|first| first.time_millis);
+        described.totals = Some(Totals::of(&table.files().await?));
+    }
+    Ok(vec![described])
+}
+
+async fn list_options(catalog: Catalog, name: TableName) -> Result<Vec<(String, String)>> {
+    Ok(catalog.table_schema(&name).await?.options.into_iter().collect())
+}
+
+async fn list_partitions(catalog: Catalog, name: TableName) -> Result<Vec<Partition>> {
+    match open(&catalog, &name).await?.filter(|table| !table.schema().partition_keys.is_empty()) {
+        Some(table) => Partition::list(&table, &|_| true).await,
+        None => Ok(Vec::new()),
+    }
+}
+
+fn tables(rows: &[(TableName, Described)]) -> Columns {
+    let total = |of: fn(&Totals) -> Option<i64>| long(rows, |(_, table)| of(table.totals.as_ref()?));
+    vec![
+        (
+            "table_type",
+            text(rows, |(_, table)| Some(table.schema.options.get("type").map_or("table", String::as_str))),
+        ),
+        ("partitioned", flag(rows, |(_, table)| !table.schema.partition_keys.is_empty())),
+        ("primary_key", flag(rows, |(_, table)| !table.schema.primary_keys.is_empty())),
+        ("owner", text(rows, |(_, table)| table.schema.options.get("owner"))),
+        ("created_at", long(rows, |(_, table)| table.created_millis)),
+        ("created_by", unknown(rows)),
+        ("updated_at", long(rows, |(_, table)| Some(table.schema.time_millis))),
+        ("updated_by", unknown(rows)),
+        ("record_count", total(|totals| Some(totals.rows))),
+        ("file_size_in_bytes", total(|totals| Some(totals.bytes))),
+        ("file_count", total(|totals| Some(totals.files))),
+        ("last_file_creation_time", total(|totals| totals.last_millis)),
+    ]
+}
+
+fn partitions(rows: &[(TableName, Partition)]) -> Columns {
+    let name =
+        vec![("partition_name", text(rows, |(_, partition)| Some(&partition.first_file.partition_folder)))];
+    let rest = vec![
+        ("last_file_creation_time", long(rows, |(_, partition)| partition.totals.last_millis)),
+        ("done", flag(rows, |(_, partition)| partition.is_done)),
+    ];
+    [name, Totals::columns(rows, |(_, partition)| &partition.totals), rest].concat()
+}
+
+fn options(rows: &[(TableName, (String, String))]) -> Columns {
+    vec![("key", text(rows, |(_, (key, _))| Some(key))), ("value", text(rows, |(_, (_, value))| Some(value)))]
+}

@@ -1,0 +1,286 @@
+//! What changed between two versions of a table.
+//!
+//! The keys that may have changed come from the files that the commits in between wrote or replaced.
+//! Each is looked up on both sides, so the cost follows the change, and no changelog is needed.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::buffer::BooleanBuffer;
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use tarn_format::{CommitKind, EntryKind, Snapshot, SnapshotId};
+
+use super::Version;
+use crate::definition::{BucketMode, Changelog};
+use crate::file::{FileReader, ReadRequest};
+use crate::lookup::{Bucket, KeySet};
+use crate::merge::{Chunk, Comparators, Folded, Source, Ties, Window, difference};
+use crate::metadata::{BucketId, Entry, LiveFiles, Vectors};
+use crate::scan::with_row_kind;
+use crate::{Error, ErrorKind, Result, Table};
+
+type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+/// One end of a range.
+struct State {
+    live: LiveFiles,
+    vectors: Vectors,
+}
+
+impl Table {
+    /// The net change of each key after `from`, up to and including `to`, in the columns of
+    /// [`Table::change_schema`]: `+I`, `-D`, or `-U` and `+U`. For an append table, its new rows.
+    ///
+    /// Snapshot 0, or a time before the first commit, is the empty table.
+    pub async fn changes(&self, from: &Version, to: &Version) -> Result<Batches> {
+        let (from, to) = self.range(from, to).await?;
+        let (first, last) = (self.pin(from.as_ref()).await?, self.pin(to.as_ref()).await?);
+        let between = self.snapshots_between(from.as_ref(), to.as_ref()).await?;
+        let batches = match self.layout.has_key() {
+            true => self.differences(from.as_ref(), to.as_ref(), between).await?,
+            false => self.appended_rows(from.as_ref(), to, between).await?,
+        };
+        Ok(first.hold_for(last.hold_for(batches)))
+    }
+
+    /// Whether commits leave a changelog.
+    pub fn has_changelog(&self) -> bool {
+        self.layout.mode.changelog != Changelog::None
+    }
+
+    /// The changelog of the snapshots after `from`, up to and including `to`, as it was written.
+    pub async fn changelog(&self, from: &Version, to: &Version) -> Result<Batches> {
+        let (from, to) = self.range(from, to).await?;
+        let snapshots = self
+            .snapshots_between(from.as_ref(), to.as_ref())
+            .await?
+            .ok_or_else(|| self.history_is_gone())?;
+        let (pin, mut entries) = (self.pin(snapshots.first()).await?, Vec::new());
+        for snapshot in &snapshots {
+            entries.extend(self.entries(&self.changelog_manifests(snapshot).await?, |_| true).await?);
+        }
+        Ok(pin.hold_for(self.rows_of(entries)))
+    }
+
+    async fn range(&self, from: &Version, to: &Version) -> Result<(Option<Snapshot>, Option<Snapshot>)> {
+        let end = async |version: &Version| match version {
+            Version::Snapshot(SnapshotId(0)) => Ok(None),
+            Version::Named(name) if name == "0" => Ok(None),
+            Version::Time(millis) if self.newest_id_at(*millis).await? == SnapshotId(0) => Ok(None),
+            _ => self.resolve(version).await.map(Some),
+        };
+        let ends = (end(from).await?, end(to).await?);
+        if ends.0.as_ref().map(|snapshot| snapshot.id) > ends.1.as_ref().map(|snapshot| snapshot.id) {
+            return Err(Error::invalid(format!("{from} of {} is after {to}", self.name()))
+                .with_help("give the earlier version first"));
+        }
+        Ok(ends)
+    }
+
+    /// `None` if any has expired.
+    async fn snapshots_between(
+        &self,
+        from: Option<&Snapshot>,
+        to: Option<&Snapshot>,
+    ) -> Result<Option<Vec<Snapshot>>> {
+        let id = |snapshot: Option<&Snapshot>| snapshot.map_or(0, |snapshot| snapshot.id.0);
+        let mut snapshots = Vec::new();
+        for id in id(from) + 1..=id(to) {
+            let Some(snapshot) = self.snapshot(SnapshotId(id)).await? else { return Ok(None) };
+            snapshots.push(snapshot);
+        }
+        Ok(Some(snapshots))
+    }
+
+    fn history_is_gone(&self) -> Error {
+        Error::new(
+            ErrorKind::NotFound,
+            format!("some snapshots of {} in that range have expired", self.name()),
+        )
+        .with_help("keep them with a consumer, or with 'snapshot.time-retained'")
+    }
+
+    async fn appended_rows(
+        &self,
+        from: Option<&Snapshot>,
+        to: Option<Snapshot>,
+        between: Option<Vec<Snapshot>>,
+    ) -> Result<Batches> {
+        if let (None, Some(to)) = (from, to) {
+            return self.pinned_to(to, self.schema().clone())?.scan().audit_log().await;
+        }
+        let mut entries = Vec::new();
+        for snapshot in between.ok_or_else(|| self.history_is_gone())? {
+            match snapshot.commit_kind {
+                CommitKind::Append => entries.extend(
+                    self.entries(&self.delta_manifests(&snapshot).await?, |entry| {
+                        entry.kind == EntryKind::Add
+                    })
+                    .await?,
+                ),
+                CommitKind::Overwrite => {
+                    return Err(Error::unsupported(format!(
+                        "snapshot {} replaced rows of {}, which has no key to follow them by",
+                        snapshot.id,
+                        self.name()
+                    ))
+                    .with_help("compare the two versions with EXCEPT ALL"));
+                }
+                _ => {}
+            }
+        }
+        Ok(self.rows_of(entries))
+    }
+
+    /// The files' rows as they are stored, one file after another.
+    fn rows_of(&self, entries: Vec<Entry>) -> Batches {
+        let table = self.clone();
+        let read = move |entry: Entry| {
+            let table = table.clone();
+            async move {
+                let reader = FileReader::open(
+                    &table,
+                    &BucketId::of(&entry),
+                    &entry.file,
+                    &ReadRequest::whole(&table.layout, &Vectors::default()),
+                )
+                .await?;
+                Ok::<_, Error>(stream::try_unfold(
+                    (reader, table),
+                    async |(mut reader, table): (FileReader, Table)| {
+                        reader
+                            .next()
+                            .await?
+                            .map(|chunk| Ok((with_row_kind(&table, &chunk)?, (reader, table))))
+                            .transpose()
+                    },
+                ))
+            }
+        };
+        stream::iter(entries).then(read).try_flatten().boxed()
+    }
+
+    async fn state(&self, snapshot: Option<&Snapshot>) -> Result<State> {
+        let is_visible = |entry: &tarn_format::ManifestEntry| {
+            entry.bucket >= 0 && !(self.layout.mode.hides_level_0 && entry.file.level == 0)
+        };
+        Ok(State {
+            live: self.live_files(snapshot, None, is_visible).await?,
+            vectors: self.vectors(snapshot).await?,
+        })
+    }
+
+    async fn differences(
+        &self,
+        from: Option<&Snapshot>,
+        to: Option<&Snapshot>,
+        between: Option<Vec<Snapshot>>,
+    ) -> Result<Batches> {
+        let states = [self.state(from).await?, self.state(to).await?];
+        let mut candidates = Vec::new();
+        for snapshot in between.iter().flatten() {
+            let is_compaction = snapshot.commit_kind == CommitKind::Compact;
+            let changes_rows = |entry: &tarn_format::ManifestEntry| {
+                !is_compaction || self.layout.mode.hides_level_0 && entry.file.level == 0
+            };
+            candidates.extend(self.entries(&self.delta_manifests(snapshot).await?, changes_rows).await?);
+        }
+        // Without the commits in between, any file that the two ends do not share alike may tell.
+        for (these, those) in
+            [(&states[0], &states[1]), (&states[1], &states[0])].into_iter().filter(|_| between.is_none())
+        {
+            let shared: HashSet<&String> =
+                those.live.values().flatten().map(|entry| &entry.file.name).collect();
+            let differs = |entry: &&Entry| {
+                !shared.contains(&entry.file.name)
+                    || these.vectors.get(&entry.file.name) != those.vectors.get(&entry.file.name)
+            };
+            candidates.extend(these.live.values().flatten().filter(differs).cloned());
+        }
+        let mut by_bucket: BTreeMap<BucketId, BTreeMap<String, Entry>> = BTreeMap::new();
+        for entry in candidates {
+            by_bucket.entry(BucketId::of(&entry)).or_default().insert(entry.file.name.clone(), entry);
+        }
+
+        let mut streams = Vec::new();
+        for (id, entries) in &by_bucket {
+            let in_partition = |state| self.buckets_of(state, id);
+            let counts: HashSet<i32> = states
+                .iter()
+                .flat_map(|state| &state.live)
+                .filter(|(other, _)| other.partition == id.partition)
+                .map(|(_, entries)| entries[0].total_buckets)
+                .collect();
+            let mut sides = states.each_ref().map(in_partition);
+            if counts.len() <= 1 && self.layout.options.buckets != BucketMode::Dynamic {
+                sides.iter_mut().for_each(|side| side.retain(|bucket| bucket.id == *id));
+            }
+            let (table, own, sides) = (self.clone(), id.clone(), Arc::new(sides));
+            let key_sets = Bucket::new(self, id, entries.values(), &Vectors::default()).key_sets()?;
+            streams.push(
+                key_sets.and_then(move |keys| compare(table.clone(), own.clone(), sides.clone(), keys)),
+            );
+        }
+        Ok(stream::iter(streams)
+            .flatten()
+            .try_filter(|batch| std::future::ready(batch.num_rows() > 0))
+            .boxed())
+    }
+
+    /// All buckets of the partition that `id` is in.
+    fn buckets_of(&self, state: &State, id: &BucketId) -> Vec<Bucket> {
+        let buckets = state.live.iter().filter(|(other, _)| other.partition == id.partition);
+        buckets.map(|(other, entries)| Bucket::new(self, other, entries, &state.vectors)).collect()
+    }
+}
+
+/// The changes of `keys`. An overwrite can put a key in another bucket; its change is then told by the
+/// bucket that had it before.
+async fn compare(
+    table: Table,
+    own: BucketId,
+    sides: Arc<[Vec<Bucket>; 2]>,
+    keys: Arc<KeySet>,
+) -> Result<RecordBatch> {
+    // Where a row was found, kept in its level.
+    const BEFORE: i32 = 1;
+    const ELSEWHERE: i32 = 2;
+    let (layout, now_millis) = (table.layout.clone(), table.runtime.now_millis());
+    let mut chunks = Vec::new();
+    for (side, buckets) in [BEFORE, 0].into_iter().zip(sides.iter()) {
+        for bucket in buckets {
+            for chunk in bucket.look_up(&keys, &Vec::from_iter(0..layout.width())).await? {
+                let living = layout.lifetime.as_ref().map_or_else(
+                    || Ok(BooleanBuffer::new_set(chunk.rows)),
+                    |lifetime| lifetime.living(&layout, &chunk, now_millis),
+                )?;
+                let (visible, level) =
+                    (&living & &!&chunk.retractions(), side | if bucket.id == own { 0 } else { ELSEWHERE });
+                chunks.push(Chunk { level, kinds: None, ..chunk.keep(&visible)? });
+            }
+        }
+    }
+    let runtime = table.runtime.clone();
+    runtime
+        .compute(move || {
+            let comparators = Comparators::new(&layout)?;
+            let rows: Vec<_> = chunks
+                .iter()
+                .enumerate()
+                .flat_map(|(source, chunk)| (0..chunk.rows).map(move |row| (source, row)))
+                .collect();
+            let sources =
+                chunks.into_iter().map(|chunk| Source::new(&comparators, chunk)).collect::<Result<_>>()?;
+            let window =
+                Window::Folded(Folded::new(&comparators, sources, rows.into_iter(), Ties::Unordered)?);
+            let ours = &window.reaches_levels(|level| level & ELSEWHERE == 0)
+                & &!&window.reaches_levels(|level| level == BEFORE | ELSEWHERE);
+            let (before, after) = (
+                window.at_levels(|level| level & BEFORE != 0)?,
+                window.at_levels(|level| level & BEFORE == 0)?,
+            );
+            with_row_kind(&table, &difference(&layout, &before, &after, &ours, true)?)
+        })
+        .await
+}

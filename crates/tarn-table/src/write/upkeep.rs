@@ -1,0 +1,45 @@
+//! What a writer does for its table after a commit.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tarn_format::{Snapshot, SnapshotId};
+
+use crate::metadata::BucketId;
+use crate::{Result, Retention, Table};
+
+impl Table {
+    /// A step that fails does not keep the later ones from running.
+    pub(super) async fn maintain(&self, snapshot: &Snapshot, touched: &BTreeSet<BucketId>) -> Result<()> {
+        let table = self.reopen_if_altered().await?;
+        if table.layout.options.write_only {
+            return Ok(());
+        }
+        let compacted = table.compact_as_needed(snapshot, touched).await;
+        let partitions = table.expire_partitions_if_due(snapshot).await;
+        if table.layout.options.automatic_tags.is_some() {
+            // The snapshot to tag must not expire first.
+            table.create_automatic_tag().await?;
+        }
+        // Tags are read for each expiry anyway, and only then does one that has run out hold files back.
+        if table.expire(&Retention::default()).await? > 0 {
+            table.expire_tags(None).await?;
+        }
+        compacted.and(partitions)
+    }
+
+    /// The first commit in each `partition.expiration-check-interval` does it.
+    async fn expire_partitions_if_due(&self, snapshot: &Snapshot) -> Result<()> {
+        let Some(policy) =
+            self.layout.options.partition_expiry.as_ref().filter(|_| !self.layout.partition.is_empty())
+        else {
+            return Ok(());
+        };
+        let parent = self.snapshot(SnapshotId(snapshot.id.0 - 1)).await?;
+        if parent.is_some_and(|parent| {
+            parent.time_millis / policy.check_millis < snapshot.time_millis / policy.check_millis
+        }) {
+            self.expire_partitions(&BTreeMap::new()).await?;
+        }
+        Ok(())
+    }
+}

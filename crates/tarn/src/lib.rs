@@ -1,0 +1,123 @@
+//! The `tarn` command line. Results go to stdout, and everything else to stderr.
+//!
+//! It exits with 0 on success, 1 on a failure and 2 on a wrong call. [`Tarn`] builds the same program with
+//! functions of your own; `examples/custom.rs` shows how.
+
+mod arguments;
+mod check;
+mod demo;
+mod ingest;
+mod settings;
+mod sql;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+use tarn_table::{ErrorKind, RuntimeBuilder};
+
+pub use arrow;
+pub use tarn_sql::SqlFunction;
+pub use tarn_table::{Datum, Error, MergeFunction, Result, RowFilter, TypeKind};
+
+use arguments::{Arguments, Command};
+use settings::Settings;
+
+/// DataFusion plans recursively.
+const STACK_BYTES: usize = 32 << 20;
+
+/// The program, and what is registered with it.
+#[derive(Default)]
+pub struct Tarn {
+    runtime: RuntimeBuilder,
+    functions: Vec<SqlFunction>,
+}
+
+impl Tarn {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Lets `fields.<column>.aggregate-function` name this function.
+    pub fn merge_function(self, name: &str, function: impl MergeFunction + 'static) -> Self {
+        Self { runtime: self.runtime.merge_function(name, function), ..self }
+    }
+
+    /// Lets `tarn.row-filter` name this filter.
+    pub fn row_filter(self, name: &str, filter: impl RowFilter + 'static) -> Self {
+        Self { runtime: self.runtime.row_filter(name, filter), ..self }
+    }
+
+    pub fn sql_function(mut self, function: SqlFunction) -> Self {
+        self.functions.push(function);
+        self
+    }
+
+    /// Does what the process's arguments say.
+    pub fn run(self) -> ExitCode {
+        // A decoder that panics on a damaged file is caught, and reported with the file's name.
+        if std::env::var_os("TARN_BACKTRACE").is_none() {
+            std::panic::set_hook(Box::new(|_| {}));
+        }
+        self.run_with(std::env::args_os())
+    }
+
+    /// The first argument is the program's name. On a wrong one, the process exits.
+    pub fn run_with(
+        self,
+        arguments: impl IntoIterator<Item = impl Into<std::ffi::OsString> + Clone>,
+    ) -> ExitCode {
+        let arguments = Arguments::parse_from(arguments);
+        let (outcome, failure_code) = match Settings::resolve(arguments.settings) {
+            Ok(settings) => (run(self, arguments.command, settings), 1),
+            Err(error) => (Err(error), 2),
+        };
+        match outcome {
+            Ok(()) => ExitCode::SUCCESS,
+            Err(error) => {
+                report(&error);
+                ExitCode::from(failure_code)
+            }
+        }
+    }
+}
+
+fn run(tarn: Tarn, command: Command, settings: Settings) -> Result<()> {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build();
+    let runtime = runtime.map_err(|cause| Error::io("start threads", cause))?;
+    let work = runtime.spawn(async move {
+        let catalog = settings.open_catalog(tarn.runtime)?;
+        match command {
+            Command::Sql(arguments) => sql::run(catalog, &tarn.functions, arguments).await,
+            Command::Ingest(arguments) => ingest::run(&catalog, arguments).await,
+            Command::Check { table } => check::run(&catalog, &table).await,
+            Command::Demo(arguments) => demo::run(catalog, &settings.warehouse, arguments).await,
+        }
+    });
+    let outcome = runtime.block_on(work).map_err(|cause| Error::new(ErrorKind::Internal, cause))?;
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Writes a line to stdout.
+fn show(text: impl std::fmt::Display) {
+    let _ = writeln!(io::stdout(), "{text}");
+}
+
+/// Writes a line to stderr. Unlike `eprintln!`, it does not mind if nobody is reading.
+fn say(message: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "{message}");
+}
+
+fn report(error: &Error) {
+    say(format!("error: {error}"));
+    if error.kind() == ErrorKind::Internal {
+        say("help: this is a bug in Tarn; run it again with TARN_BACKTRACE=1, and report what it prints");
+    }
+}
+
+/// With thousands separators.
+fn grouped(number: u64) -> indicatif::HumanCount {
+    indicatif::HumanCount(number)
+}

@@ -14,6 +14,10 @@ pub struct View {
     pub query: String,
     /// Empty to keep the query's own.
     pub columns: Vec<String>,
+    /// The query's columns that those stand for, so that they do not shift when a table under `*` changes.
+    /// Empty to go by position.
+    #[serde(default)]
+    pub sources: Vec<String>,
     pub comment: Option<String>,
 }
 

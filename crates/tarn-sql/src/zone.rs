@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use chrono::{DateTime, Offset, TimeZone};
 use datafusion::arrow::array::timezone::Tz;
 use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use datafusion::arrow::compute::kernels::cast_utils::string_to_datetime;
 use datafusion::arrow::compute::{CastOptions, cast, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Int64Type, Schema, SchemaRef, TimeUnit};
 use tarn_table::{Error, Result, Table};
+
+pub(crate) const TABLE_ZONE: &str = "tarn.time-zone";
 
 #[derive(Debug, Clone)]
 pub(crate) struct Zone {
@@ -53,9 +54,25 @@ impl Zone {
 
     /// What the zone's clocks showed at an instant. Both are in milliseconds.
     pub(crate) fn wall_clock(&self, millis: i64) -> i64 {
-        let offset = DateTime::from_timestamp_millis(millis)
-            .map_or(0, |time| self.rules.offset_from_utc_datetime(&time.naive_utc()).fix().local_minus_utc());
-        millis.saturating_add(1000 * i64::from(offset))
+        tarn_table::wall_clock(&self.rules, millis)
+    }
+
+    /// The option that ties a table to this zone, if it gets a setting that compares its times with the clock.
+    pub(crate) fn option_beside<'a>(
+        &self,
+        settings: impl IntoIterator<Item = &'a String>,
+    ) -> Option<(String, String)> {
+        const READ_CLOCK: [&str; 4] = [
+            "record-level.expire-time",
+            "partition.expiration-time",
+            "tarn.max-future-skew",
+            "tag.automatic-creation",
+        ];
+        let settings = Vec::from_iter(settings.into_iter().map(String::as_str));
+        (!self.is_utc()
+            && !settings.contains(&TABLE_ZONE)
+            && READ_CLOCK.iter().any(|key| settings.contains(key)))
+        .then(|| (TABLE_ZONE.into(), self.name.to_string()))
     }
 
     /// The same type, with an instant shown in this zone.

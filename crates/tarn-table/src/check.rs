@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
 use futures::{StreamExt, stream};
-use tarn_format::{BinaryRow, ManifestEntry, TableSchema, bucket_of};
+use tarn_format::{BinaryRow, ManifestEntry, Snapshot, TableSchema, bucket_of};
 
 use crate::definition::{BucketMode, Layout};
 use crate::file::{FileReader, ReadRequest};
 use crate::merge::{Chunk, key_range};
-use crate::metadata::BucketId;
+use crate::metadata::{BucketId, LiveFiles};
 use crate::scan::file_bounds;
 use crate::{Comparison, Error, ErrorKind, Predicate, Result, Table};
 
@@ -23,12 +23,18 @@ pub struct Checked {
 }
 
 impl Table {
-    /// Reads every row of the newest snapshot, and the manifests of every snapshot, tag and branch.
+    /// Reads every row and index of the newest snapshot, and looks for the files of every snapshot, tag and branch.
     pub async fn check(&self) -> Result<Checked> {
         let mut checked = Checked::default();
         let mut manifests = BTreeMap::new();
-        for snapshot in [self.snapshots().await?, self.pinned_snapshots().await?].concat() {
-            match self.manifests(Some(&snapshot)).await {
+        if self.storage.exists(&self.storage.path(crate::erase::JOURNAL)?).await? {
+            let unfinished =
+                Error::new(ErrorKind::Corrupt, format!("an erasure from {} is unfinished", self.name()));
+            checked.problems.push(unfinished.with_help("unless it is still running, run sys.erase again"));
+        }
+        let versions = [self.snapshots().await?, self.pinned_snapshots().await?].concat();
+        for snapshot in &versions {
+            match self.manifests(Some(snapshot)).await {
                 Ok(listed) => {
                     manifests.extend(listed.into_iter().map(|manifest| (manifest.name.clone(), manifest)))
                 }
@@ -44,6 +50,12 @@ impl Table {
             live => live?,
         };
 
+        if checked.problems.is_empty() {
+            checked
+                .problems
+                .extend(self.missing_files(&versions, &live).await.unwrap_or_else(|error| vec![error]));
+        }
+        checked.problems.extend(self.check_indexes(latest.as_ref()).await.err());
         let inconsistent = |cause: String| Error::new(ErrorKind::Corrupt, cause);
         for entries in live.values() {
             let levelled = entries.iter().filter(|entry| entry.file.level > 0 && self.layout.has_key());
@@ -79,6 +91,40 @@ impl Table {
                 .filter_map(Result::err),
         );
         Ok(checked)
+    }
+
+    /// Those that are not `live`, since each of these is read anyway.
+    async fn missing_files(&self, versions: &[Snapshot], live: &LiveFiles) -> Result<Vec<Error>> {
+        let mut named = self.files_of(versions).await?;
+        for (_, file) in self.storage.list_all().await? {
+            named.remove(&file.location);
+        }
+        for entry in live.values().flatten() {
+            named.remove(&self.data_path(&BucketId::of(entry), &entry.file)?);
+        }
+        // Expiry may have run meanwhile.
+        let needed = if named.is_empty() { Default::default() } else { self.files_in_use().await? };
+        let missing = named.iter().filter(|path| path.filename().is_some_and(|name| needed.contains(name)));
+        Ok(missing
+            .map(|path| {
+                Error::new(
+                    ErrorKind::NotFound,
+                    format!("/{path} is missing, and a version of the table needs it"),
+                )
+            })
+            .collect())
+    }
+
+    async fn check_indexes(&self, snapshot: Option<&Snapshot>) -> Result<()> {
+        for file in &self.indexes(snapshot).await?.files {
+            if file.holds_hashes() {
+                self.hashes(file).await?;
+            }
+            for range in file.deletion_ranges() {
+                self.deletion_vector(&range).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn check_file(&self, entry: &ManifestEntry) -> Result<()> {

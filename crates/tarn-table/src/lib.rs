@@ -66,5 +66,7 @@ pub use scan::{Comparison, Predicate, Scan, ScanPlan, Split};
 pub use storage::{CommitLock, Committer, Storage};
 pub use table::Table;
 pub use tarn_format::{CommitKind, DataType, Datum, Field, Snapshot, SnapshotId, TableSchema, TypeKind};
-pub use values::{RowKind, arrow_field, arrow_type, conform, datum_at, paimon_type, same_name, to_strftime};
+pub use values::{
+    RowKind, arrow_field, arrow_type, conform, datum_at, paimon_type, same_name, to_strftime, wall_clock,
+};
 pub use write::{Committed, TableEditor, TableWriter};

@@ -102,6 +102,15 @@ impl Table {
             &self.runtime.extensions,
         );
         let layout = layout.map_err(|error| error.within(format!("cannot alter {}", self.name)))?;
+        if let Some(setting) = newest.layout.differs_for_deletes(&layout, |id| filled.contains(&id))
+            && live.values().flatten().any(|entry| entry.file.may_retract())
+        {
+            return Err(Error::invalid(format!(
+                "cannot alter {}: {setting} cannot change while the table stores deletes",
+                self.name
+            ))
+            .with_help("give a new column 'fields.<column>.ignore-retract' = 'true' with its function, or make a new table with CREATE TABLE ... AS SELECT"));
+        }
         if !self
             .storage
             .create(&schema_path(&self.storage, layout.schema.id)?, layout.schema.encode().into())

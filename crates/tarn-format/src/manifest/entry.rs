@@ -144,6 +144,10 @@ impl ManifestEntry {
 }
 
 impl DataFile {
+    /// False only if the file is known to hold no retraction.
+    pub fn may_retract(&self) -> bool {
+        self.delete_row_count != Some(0)
+    }
     fn to_avro(&self) -> Value {
         record([
             ("_FILE_NAME", self.name.as_str().into()),

@@ -8,6 +8,7 @@ use std::ops::Range;
 use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::Int64Type;
+use datafusion::sql::sqlparser::tokenizer::Token;
 use futures::TryStreamExt;
 use tarn_table::{Error, ErrorKind, Result, Table, TableEditor};
 
@@ -149,7 +150,25 @@ fn affected_rows(table: &Table, statement: &Edit) -> Result<(Query, Vec<Assigned
                 let listed = names
                     .as_ref()
                     .map(|names| names.iter().map(|name| table.column(name)).collect::<Result<_>>());
-                (listed.transpose()?.unwrap_or_else(|| (0..fields.len()).collect()), values.clone())
+                // There is no target row to insert from, so a name that both sides have means the source's.
+                let qualified = |value: &Tokens| match &value
+                    .iter()
+                    .filter(|token| !matches!(token.token, Token::Whitespace(_)))
+                    .collect::<Vec<_>>()[..]
+                {
+                    [only]
+                        if clause.when == When::OnlyInSource
+                            && let Token::Word(word) = &only.token
+                            && table.column(&word.value).is_ok() =>
+                    {
+                        Sql::default().name(&[source, &word.value]).0
+                    }
+                    _ => value.clone(),
+                };
+                (
+                    listed.transpose()?.unwrap_or_else(|| (0..fields.len()).collect()),
+                    values.iter().map(qualified).collect(),
+                )
             }
         };
         if columns.len() != values.len() {

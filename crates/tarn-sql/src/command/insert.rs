@@ -69,17 +69,17 @@ async fn plan_insert(session: &Session, statement: &Insert) -> Result<(Destinati
     let overwrite = match statement.overwrite {
         false => None,
         true if table.overwrites_written_partitions() && !names_one_partition => Some(Overwrite::Written),
-        true => Some(scope(&table, &constants)?),
+        true => Some(scope(session, &table, &constants)?),
     };
     let query = session.plan_into(statement.rows.clone(), Order::AsStored, &kinds).await?;
     Ok((Destination { table, columns, constants, overwrite }, query))
 }
 
-fn scope(table: &Table, partition: &PartitionValues) -> Result<Overwrite> {
+fn scope(session: &Session, table: &Table, partition: &PartitionValues) -> Result<Overwrite> {
     Ok(if partition.is_empty() {
         Overwrite::All
     } else {
-        Overwrite::Matching(partition_filter(table, partition)?)
+        Overwrite::Matching(partition_filter(table, partition, &session.zone)?)
     })
 }
 
@@ -89,7 +89,7 @@ pub(super) async fn truncate(
     partition: &PartitionValues,
 ) -> Result<Outcome> {
     let table = session.table(name).await?;
-    let committed = table.overwriter(scope(&table, partition)?, false).await?.commit().await?;
+    let committed = table.overwriter(scope(session, &table, partition)?, false).await?.commit().await?;
     session.warnings.extend(committed.warnings());
     Ok(done(match committed.snapshot {
         Some(id) => format!("Removed the rows from {} in snapshot {id}", table.name()),
@@ -110,6 +110,7 @@ pub(super) async fn create_table(
     if let Some(query) = query.as_ref().filter(|_| definition.columns.is_empty()) {
         definition.columns = columns_of(&query.schema)?;
     }
+    definition.options.extend(session.zone.option_beside(definition.options.keys()));
     let foreign: Vec<String> = definition
         .foreign_options()
         .iter()

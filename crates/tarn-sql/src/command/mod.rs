@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, StringArray};
 use tarn_catalog::DEFAULT_DATABASE;
-use tarn_table::{ErrorKind, Result, same_name};
+use tarn_table::{ErrorKind, Result, SchemaChange, same_name};
 
 pub(crate) use call::dotted;
 pub(crate) use show::options as show_options;
@@ -81,8 +81,18 @@ impl Command {
                     catalog.drop_table(&name).await.map(|()| done(format!("Dropped table {name}"))),
                 )?
             }
-            Self::AlterTable { name, changes } => {
-                let table = session.table(&name).await?.alter(changes).await?;
+            Self::AlterTable { name, mut changes } => {
+                let table = session.table(&name).await?;
+                let settings = changes.iter().filter_map(|change| match change {
+                    SchemaChange::Option(key, Some(_)) => Some(key),
+                    _ => None,
+                });
+                let zone = session
+                    .zone
+                    .option_beside(settings)
+                    .filter(|(key, _)| !table.schema().options.contains_key(key));
+                changes.extend(zone.map(|(key, zone)| SchemaChange::Option(key, Some(zone))));
+                let table = table.alter(changes).await?;
                 done(format!("Altered table {}", table.name()))
             }
             Self::RenameTable { name, mut new_name } => {

@@ -23,11 +23,24 @@ pub(super) async fn create(
     }
     let (database, shown) =
         if temporary { (None, short.clone()) } else { (Some(full.database().to_owned()), full.to_string()) };
-    let found = FoundView { name: shown.clone(), database, view };
-    session
-        .plan_view(&found, Order::Any)
-        .await
-        .map_err(|error| error.within(format!("cannot create view {shown}")))?;
+    let mut found = FoundView { name: shown.clone(), database, view };
+    let plan = async |found: &FoundView| {
+        session
+            .plan_view(found, Order::Any)
+            .await
+            .map_err(|error| error.within(format!("cannot create view {shown}")))
+    };
+    plan(&found).await?;
+    let columns = std::mem::take(&mut found.view.columns);
+    if !columns.is_empty() {
+        found.view.sources =
+            plan(&found).await?.schema.fields().iter().map(|field| field.name().clone()).collect();
+        found.view.columns = columns;
+        // Expressions and repeated names can be told only by position.
+        if plan(&found).await.is_err() {
+            found.view.sources.clear();
+        }
+    }
     if !temporary {
         session.catalog.create_view(&full, &found.view, replace).await?;
     } else if replace || !session.temporary_views.contains_key(&short.to_lowercase()) {

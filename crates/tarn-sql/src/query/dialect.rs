@@ -188,7 +188,7 @@ impl VisitorMut for Rewriter<'_> {
                 translate_date_pattern(function)?;
                 if let Some(data_type) = take_returning(function) {
                     *expr = Expr::Cast {
-                        kind: ast::CastKind::Cast,
+                        kind: ast::CastKind::TryCast,
                         expr: Box::new(expr.clone()),
                         data_type,
                         array: false,

@@ -10,6 +10,7 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
+use datafusion::functions::datetime::expr_fn::to_local_time;
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
 use datafusion::sql::sqlparser::ast::{self, helpers::attached_token::AttachedToken};
@@ -35,9 +36,38 @@ impl FunctionRewrite for Timestamps {
             *outer.expr = cast(std::mem::take(&mut *outer.expr), DataType::Timestamp(TimeUnit::Second, None));
             return Ok(Transformed::yes(expr));
         }
-        let changed = unify_operands(&mut expr, schema, unify);
+        if let Expr::Cast(outer) = &mut expr
+            && matches!(outer.field.data_type(), DataType::Timestamp(_, None))
+            && outer.expr.get_type(schema).is_ok_and(|of| is_local_instant(&of))
+        {
+            *outer.expr = to_local_time(vec![std::mem::take(&mut *outer.expr)]);
+            return Ok(Transformed::yes(expr));
+        }
+        let changed =
+            unify_operands(&mut expr, schema, to_wall_clock) | unify_operands(&mut expr, schema, unify);
         Ok(Transformed::new_transformed(expr, changed))
     }
+}
+
+/// An instant in a session whose zone is not UTC.
+fn is_local_instant(of: &DataType) -> bool {
+    matches!(of, DataType::Timestamp(_, Some(zone)) if !["UTC", "+00:00"].contains(&&**zone))
+}
+
+/// Beside a plain timestamp or a date, `now()` and what is computed from it mean the session's wall clock.
+fn to_wall_clock(operands: Vec<&mut Expr>, types: &[DataType]) -> bool {
+    let is_now =
+        |of: &DataType| is_local_instant(of) && matches!(of, DataType::Timestamp(TimeUnit::Nanosecond, _));
+    let meets_plain = types.iter().any(|of| matches!(of, DataType::Timestamp(_, None) | DataType::Date32));
+    let mut changed = false;
+    for (operand, _) in operands.into_iter().zip(types).filter(|(_, of)| meets_plain && is_now(of)) {
+        *operand = cast(
+            to_local_time(vec![std::mem::take(operand)]),
+            DataType::Timestamp(TimeUnit::Microsecond, None),
+        );
+        changed = true;
+    }
+    changed
 }
 
 fn unify(operands: Vec<&mut Expr>, types: &[DataType]) -> bool {

@@ -67,6 +67,11 @@ impl Session {
             };
             let mut sql = Sql(tokenize(&found.view.query)?);
             if let Some((first, others)) = found.view.columns.split_first() {
+                if let Some((first, others)) = found.view.sources.split_first() {
+                    let select = Sql::default().text("SELECT").name(&[first]);
+                    let select = others.iter().fold(select, |sql, column| sql.text(",").name(&[column]));
+                    sql = select.text("FROM").bracketed(&sql.0);
+                }
                 sql = Sql::default()
                     .text("SELECT * FROM")
                     .bracketed(&sql.0)

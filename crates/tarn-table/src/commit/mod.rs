@@ -70,6 +70,8 @@ pub(crate) struct Change {
     pub(crate) merges_manifests: bool,
     /// The new rows are stored ones in another place, and need no check.
     pub(crate) only_moves_rows: bool,
+    /// The snapshot whose files, with their indexes, are to be the table's again.
+    pub(crate) restores: Option<Snapshot>,
     /// How many new rows were too old to bring back a deleted key.
     pub(crate) late_rows: usize,
     /// The files that the last attempt's snapshot names.
@@ -98,6 +100,7 @@ impl Change {
             author: "tarn",
             merges_manifests: false,
             only_moves_rows: false,
+            restores: None,
             late_rows: 0,
             named: HashSet::new(),
         }
@@ -144,8 +147,12 @@ impl Change {
             if delta.entries.is_empty() && !(self.merges_manifests && latest.is_some()) {
                 return Ok(None);
             }
-            let (index_manifest, index_files) =
-                delta.index.write(staging, latest, &delta.entries, self.replaces_partitions()).await?;
+            let (index_manifest, index_files) = match &self.restores {
+                Some(restored) => (restored.index_manifest.clone(), Vec::new()),
+                None => {
+                    delta.index.write(staging, latest, &delta.entries, self.replaces_partitions()).await?
+                }
+            };
             let lists = manifests::write(table, latest, &delta, self.merges_manifests).await?;
             let snapshot = self.snapshot(&newest, latest, &delta, &lists, index_manifest);
             self.named = delta
@@ -174,7 +181,11 @@ impl Change {
         newest.check_writable()?;
         let producer = (table.layout.mode.changelog != newest.layout.mode.changelog)
             .then(|| "option 'changelog-producer'".into());
-        if let Some(setting) = table.layout.differs_in_meaning(&newest.layout, |_| true).or(producer) {
+        let retracts = self.known_entries().any(|entry| entry.file.may_retract());
+        let for_deletes = table.layout.differs_for_deletes(&newest.layout, |_| true).filter(|_| retracts);
+        if let Some(setting) =
+            table.layout.differs_in_meaning(&newest.layout, |_| true).or(producer).or(for_deletes)
+        {
             return Err(Error::new(
                 ErrorKind::Conflict,
                 format!("{setting} of {} changed during the write", table.name()),
@@ -197,6 +208,9 @@ impl Change {
     /// What to commit on top of `latest`.
     async fn delta_after(&mut self, staging: &Staging, latest: Option<&Snapshot>) -> Result<Delta> {
         let table = &staging.table;
+        if let Some(restored) = &self.restores {
+            return overwrite::back_to(table, latest, restored).await;
+        }
         let partitions = self.known_entries().map(|entry| entry.partition.clone()).collect();
         let mut live = table.live_files_of(latest, &partitions).await?;
         let mut removals = Vec::new();

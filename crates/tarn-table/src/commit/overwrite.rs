@@ -1,6 +1,6 @@
 //! Which live files an overwrite or an edit replaces.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use tarn_format::{BinaryRow, CommitKind, EntryKind, ManifestEntry, Snapshot, SnapshotId};
 
@@ -55,8 +55,10 @@ impl Replacement {
         live: &LiveFiles,
     ) -> Result<Vec<ManifestEntry>> {
         let in_scope = |entry: &ManifestEntry| self.covers(table, touched, &entry.partition);
+        // A key that can move may have been changed from any partition.
+        let may_interfere = |entry: &ManifestEntry| table.layout.moves_keys || in_scope(entry);
         if let Some(base) = &self.base
-            && changed_since(table, base.as_ref(), latest, in_scope).await?
+            && changed_since(table, base.as_ref(), latest, may_interfere).await?
         {
             return Err(Error::new(
                 ErrorKind::Conflict,
@@ -78,6 +80,25 @@ impl Replacement {
         }
         Ok(removed)
     }
+}
+
+/// What turns the files of `latest` into those of `target`.
+pub(super) async fn back_to(
+    table: &Table,
+    latest: Option<&Snapshot>,
+    target: &Snapshot,
+) -> Result<super::Delta> {
+    let (now, then) = (
+        table.live_files(latest, None, |_| true).await?,
+        table.live_files(Some(target), None, |_| true).await?,
+    );
+    let only_in = |these: &LiveFiles, those: &LiveFiles, kind| -> Vec<ManifestEntry> {
+        let shared: HashSet<_> = those.values().flatten().map(|entry| entry.identity()).collect();
+        let own = these.values().flatten().filter(|entry| !shared.contains(&entry.identity()));
+        own.map(|entry| ManifestEntry { kind, ..(**entry).clone() }).collect()
+    };
+    let entries = [only_in(&now, &then, EntryKind::Delete), only_in(&then, &now, EntryKind::Add)].concat();
+    Ok(super::Delta { entries, ..Default::default() })
 }
 
 /// Whether rows in the scope may have changed since `base`.

@@ -154,7 +154,7 @@ impl Task {
     /// compactions that start from the same level 0 always conflict.
     fn merging(&self, layout: &Layout, runs: &[&[&DataFile]], mut count: usize) -> Option<Self> {
         let top = runs.last().filter(|_| count > 0)?[0].level.max(layout.options.top_level);
-        let retracts = |run: &&[&DataFile]| run.iter().any(|file| file.delete_row_count != Some(0));
+        let retracts = |run: &&[&DataFile]| run.iter().any(|file| file.may_retract());
         let logs = layout.mode.changelog == Changelog::FullCompaction;
         let loses_retractions = |count: usize| {
             layout.retractions_need_history() && !layout.mode.looks_up && runs[..count].iter().any(retracts)

@@ -80,7 +80,7 @@ impl Task {
     async fn rewrite(&self, staging: &Staging, sink: &mut Sink) -> Result<Vec<DataFile>> {
         let table = &staging.table;
         let can_move = |file: &DataFile| {
-            (!self.reaches_oldest || file.delete_row_count == Some(0))
+            (!self.reaches_oldest || !file.may_retract())
                 && !self.stale.contains(&file.name)
                 && self.logs_against.is_none_or(|logged| file.level >= logged)
         };
@@ -124,9 +124,7 @@ impl Task {
         request: &ReadRequest,
     ) -> Result<Section> {
         let (table, fan_in) = (&staging.table, fan_in(&staging.table));
-        if table.layout.retractions_need_history()
-            && section.files().any(|file| file.delete_row_count != Some(0))
-        {
+        if table.layout.retractions_need_history() && section.files().any(|file| file.may_retract()) {
             return Ok(section);
         }
         let levelled = section

@@ -2,8 +2,13 @@
 
 use crate::{Error, Result, closest};
 
-const TARN_OPTIONS: [&str; 4] =
-    ["tarn.delete-retention", "tarn.max-future-skew", "tarn.row-filter", super::layout::MOVING_SEQUENCE];
+const TARN_OPTIONS: [&str; 5] = [
+    "tarn.delete-retention",
+    "tarn.max-future-skew",
+    "tarn.row-filter",
+    "tarn.time-zone",
+    super::layout::MOVING_SEQUENCE,
+];
 
 /// What may follow `fields.<column>.`.
 const FIELD_OPTIONS: [&str; 11] = [

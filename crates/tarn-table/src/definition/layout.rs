@@ -11,7 +11,7 @@ use super::mode::Mode;
 use super::options::{Options, StatsMode, Stored, split_list};
 use super::{find_column, find_columns, known_options, support};
 use crate::runtime::Extensions;
-use crate::values::arrow_field;
+use crate::values::{arrow_field, wall_clock};
 use crate::{Error, Result, RowKind};
 
 /// Where keys move between partitions, Java Paimon cannot open a table with `sequence.field`, so that
@@ -232,6 +232,15 @@ impl Layout {
         self.groups().iter().any(|group| group.removes_row)
     }
 
+    /// Whether a removed key of a table with sequence groups can leave a marker, which a later row is merged with.
+    pub(crate) fn keeps_group_markers(&self) -> bool {
+        !self.groups().is_empty()
+            && !self.options.ignore_delete
+            && self.groups().iter().flat_map(|group| &group.values).all(|column| self.is_nullable(*column))
+            && (self.removes_by_group()
+                || self.aggregators.iter().flatten().all(Aggregator::takes_retractions))
+    }
+
     /// The groups that a removed row keeps the times of, and that can bring it back.
     pub(crate) fn reviving_groups(&self) -> impl Iterator<Item = usize> {
         (0..self.groups().len()).filter(|group| self.groups()[*group].removes_row || !self.removes_by_group())
@@ -289,6 +298,14 @@ impl Layout {
         columns.sort_unstable();
         columns.dedup();
         columns
+    }
+
+    /// The present moment as this column counts time: a value without a zone is the table's wall clock.
+    pub(crate) fn now_in(&self, column: usize, now_millis: i64) -> i64 {
+        match self.kind(column) {
+            TypeKind::Timestamp(_) | TypeKind::Date => wall_clock(&self.options.zone, now_millis),
+            _ => now_millis,
+        }
     }
 
     /// The values of a partition or key row, whose fields are `columns`.

@@ -70,6 +70,7 @@ impl Lifetime {
         if let Some((column, millis)) = self.time_to_live
             && let Some(times) = &chunk.columns[column]
         {
+            let now_millis = layout.now_in(column, now_millis);
             let time = |row| epoch_millis(&datum_at(times, row)?, layout.kind(column));
             living = BooleanBuffer::collect_bool(chunk.rows, |row| {
                 time(row).is_none_or(|time| time.saturating_add(millis) >= now_millis)
@@ -111,6 +112,7 @@ impl Lifetime {
         self.filter.is_some()
             || self.time_to_live.is_some_and(|(column, millis)| {
                 let bounds = file_bounds(layout, written_with, file, column);
+                let now_millis = layout.now_in(column, now_millis);
                 let time = |bound: &Option<_>| epoch_millis(bound.as_ref()?, layout.kind(column));
                 // A BIGINT's unit follows its size, so its least value is its earliest only if both ends have one unit.
                 let unit = |bound: &Option<_>| {

@@ -2,7 +2,7 @@
 
 use std::mem::discriminant;
 
-use super::{Engine, Layout};
+use super::{Engine, Function, Layout};
 
 impl Layout {
     /// What would make `other` read this layout's files differently, if anything would. Only the columns
@@ -51,7 +51,10 @@ impl Layout {
         other.schema.fields.iter().filter(|field| holds_values(field.id)).find_map(|field| {
             let before = self.schema.fields.iter().position(|before| before.id == field.id)?;
             // As text, 9 comes after 10.
-            if self.time_columns().any(|column| column == before)
+            let is_extreme = self.aggregators[before]
+                .as_ref()
+                .is_some_and(|aggregator| matches!(aggregator.function, Function::Min | Function::Max));
+            if (is_extreme || self.is_time(before))
                 && self.kind(before).is_text() != field.data_type.kind.is_text()
             {
                 return Some(format!("the order of column {}", field.name));
@@ -61,6 +64,29 @@ impl Layout {
             }
             (self.group_times(field.id) != other.group_times(field.id))
                 .then(|| format!("the sequence group of column {}", field.name))
+        })
+    }
+
+    /// What would make `other` apply this layout's stored deletes differently, or fail on them.
+    pub(crate) fn differs_for_deletes(
+        &self,
+        other: &Self,
+        holds_values: impl Fn(i32) -> bool,
+    ) -> Option<String> {
+        other.schema.fields.iter().zip(&other.aggregators).find_map(|(field, aggregator)| {
+            let aggregator = aggregator.as_ref()?;
+            let position = self.schema.fields.iter().position(|before| before.id == field.id);
+            match position.and_then(|position| self.aggregators[position].as_ref()) {
+                Some(before)
+                    if before.ignores_retractions != aggregator.ignores_retractions
+                        && (holds_values(field.id) || before.ignores_retractions) =>
+                {
+                    Some(format!("option 'fields.{}.ignore-retract'", field.name))
+                }
+                Some(before) if before.name == aggregator.name => None,
+                _ => (!aggregator.takes_retractions() && !other.removes_on_delete)
+                    .then(|| format!("the aggregate function of column {}", field.name)),
+            }
         })
     }
 

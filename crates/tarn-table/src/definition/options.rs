@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
+use arrow::array::timezone::Tz;
 use parquet::basic::{Compression, ZstdLevel};
 use tarn_format::PartitionNaming;
 
@@ -36,6 +37,8 @@ pub(crate) struct Options {
     pub(crate) ignore_update_before: bool,
     pub(crate) delete_retention_millis: i64,
     pub(crate) max_future_skew_millis: Option<i64>,
+    /// Of the times that have none, where they are compared with the clock.
+    pub(crate) zone: Tz,
     /// How many keys fill a dynamic bucket, and how many such buckets a partition may have.
     pub(crate) bucket_rows: usize,
     pub(crate) max_buckets: i32,
@@ -120,6 +123,7 @@ impl Options {
             // Delete markers need a level between the top and level 0, and looked-up rows another.
             top_level: (levels - 1).max(2 + i64::from(looks_up)) as i32,
             max_future_skew_millis: options.duration("tarn.max-future-skew")?,
+            zone: options.zone(&["tarn.time-zone"])?,
             bucket_rows: options.count("dynamic-bucket.target-row-num")?.unwrap_or(2_000_000) as usize,
             max_buckets: options
                 .get("dynamic-bucket.max-buckets", "a count, or -1", |text| text.parse::<i32>().ok())?
@@ -184,6 +188,15 @@ impl<'a> Stored<'a> {
 
     pub(crate) fn duration(self, key: &str) -> Result<Option<i64>> {
         self.get(key, "a duration such as '30 min' or '7 d'", parse_duration)
+    }
+
+    /// That of the first of these options that is set, or else UTC.
+    pub(crate) fn zone(self, keys: &[&str]) -> Result<Tz> {
+        let (key, name) = keys.iter().find_map(|key| Some((*key, self.text(key)?))).unwrap_or(("", "UTC"));
+        name.trim_start_matches("GMT").parse().map_err(|_| {
+            Error::invalid(format!("option '{key}' cannot be '{name}'"))
+                .with_help("give a zone such as Asia/Shanghai or +08:00")
+        })
     }
 
     fn compression(self) -> Result<Compression> {

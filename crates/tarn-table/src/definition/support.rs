@@ -2,6 +2,7 @@
 
 use tarn_format::TypeKind;
 
+use super::Function;
 use super::known_options::field_option;
 use super::layout::{Engine, Layout, MOVING_SEQUENCE};
 use super::mode::Changelog;
@@ -120,6 +121,12 @@ pub(super) fn check_writable(layout: &Layout) -> Result<()> {
         return Err(Error::unsupported("a merged row stays in the partition of its first row, which would depend on the order of arrival")
         .with_help("add the partition columns to the primary key"));
     }
+    if layout.moves_keys && layout.options.ignore_delete {
+        return Err(Error::unsupported(
+            "with 'ignore-delete', a key that moves would also stay in its old partition",
+        )
+        .with_help("leave 'ignore-delete' out, or add the partition columns to the primary key"));
+    }
     if layout.mode.looks_up && layout.mode.changelog == Changelog::FullCompaction {
         return Err(Error::invalid("'changelog-producer' = 'full-compaction' does not go with first-row, deletion vectors or 'force-lookup'")
             .with_help("use 'changelog-producer' = 'lookup'"));
@@ -129,9 +136,12 @@ pub(super) fn check_writable(layout: &Layout) -> Result<()> {
         .iter()
         .enumerate()
         .filter_map(|(column, aggregator)| Some((column, aggregator.as_ref()?)));
-    if let Some((column, aggregator)) =
-        aggregators.find(|(_, aggregator)| layout.orders_by_time() && !aggregator.commutes())
-    {
+    let rounds = |column: usize, function: &Function| {
+        matches!((function, layout.kind(column)), (Function::Product, TypeKind::Decimal(_, 1..)))
+    };
+    if let Some((column, aggregator)) = aggregators.find(|(column, aggregator)| {
+        layout.orders_by_time() && (!aggregator.commutes() || rounds(*column, &aggregator.function))
+    }) {
         return Err(Error::unsupported(format!("ordered by event time, {} of {} would depend on the order of arrival", aggregator.name, layout.name(column)))
             .with_help("for the latest value, use last_value; for the earliest row, 'sequence.field' with 'sequence.field.sort-order' = 'descending'; \
                 for the earliest time, min; to gather values, collect with 'fields.<column>.distinct' = 'true'"));
@@ -263,7 +273,32 @@ fn check_mode(layout: &Layout) -> Result<()> {
                 | TypeKind::TimestampLtz(_)
         )
     };
+    let joins_short_text = |column: usize| {
+        layout.aggregators[column]
+            .as_ref()
+            .is_some_and(|aggregator| matches!(aggregator.function, Function::Join { .. }))
+            && *layout.kind(column) != TypeKind::STRING
+    };
+    let has_function = |column| {
+        layout.schema.options.contains_key(&format!("fields.{}.aggregate-function", layout.name(column)))
+    };
     let faults = [
+        (
+            (0..layout.width()).any(joins_short_text),
+            "listagg needs a STRING column",
+            "leave the length out of its type",
+        ),
+        (
+            layout.time_columns().any(has_function),
+            "an event time takes no aggregate function",
+            "it keeps its greatest value; aggregate a copy of the column",
+        ),
+        (
+            matches!(mode.changelog, Changelog::Lookup | Changelog::FullCompaction)
+                && Stored(&layout.schema.options).flag("streaming-read-overwrite")? == Some(true),
+            "'streaming-read-overwrite' does not go with this 'changelog-producer'",
+            "leave it out, or use 'changelog-producer' = 'input'",
+        ),
         (
             first_row && layout.orders_by_time(),
             "first-row keeps the first row to arrive, and takes no 'sequence.field'",

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use futures::{StreamExt, TryStreamExt, stream};
-use tarn_format::BinaryRow;
+use tarn_format::{BinaryRow, SchemaId};
 
 use super::RowTest;
 use super::history::History;
@@ -36,11 +36,20 @@ impl Matcher {
         if !main.layout.has_key() {
             return Ok(Arc::new(Self { tests, keys }));
         }
+        let mut added: Vec<Arc<[usize]>> = Vec::new();
+        for table in &history.lines {
+            let first = table.schema_of(SchemaId(0)).await?;
+            let is_new = |column: &usize| {
+                first.fields.iter().all(|field| field.id != table.schema().fields[*column].id)
+            };
+            added.push((0..table.layout.width()).filter(is_new).collect());
+        }
         let searches: Vec<_> = history
             .files
             .values()
-            .map(|file| {
-                let (table, test) = (&history.lines[file.line], &tests[file.line]);
+            .flat_map(|file| file.lines.iter().map(move |line| (file, *line)))
+            .map(|(file, line)| {
+                let (table, test, added) = (&history.lines[line], &tests[line], &added[line]);
                 async move {
                     let request = ReadRequest {
                         columns: [table.layout.primary_key(), tested_columns(test)].concat(),
@@ -53,13 +62,14 @@ impl Matcher {
                         Vec::new(),
                     );
                     while let Some(chunk) = reader.next().await? {
-                        let (owner, test) = (table.clone(), test.clone());
+                        let (owner, test, added) = (table.clone(), test.clone(), added.clone());
                         keys.extend(
                             table
                                 .runtime
                                 .compute(move || {
                                     let rows = test_rows(&owner, &test, &chunk, |test| {
-                                        speaks_for_key(&owner.layout, &chunk, test)
+                                        &speaks_for_key(&owner.layout, &chunk, test)
+                                            & &filled(&chunk, test, &added)
                                     })?;
                                     Ok(keys_of(&owner.layout, &chunk, &rows))
                                 })
@@ -73,29 +83,31 @@ impl Matcher {
         keys.extend(stream::iter(searches).buffer_unordered(main.runtime.threads()).try_concat().await?);
 
         // These engines show rows that no one file holds.
+        let builds_rows = matches!(main.layout.engine, Engine::PartialUpdate(_) | Engine::Aggregation);
         let mut merged = HashSet::new();
-        for version in history
-            .versions
-            .iter()
-            .filter(|_| matches!(main.layout.engine, Engine::PartialUpdate(_) | Engine::Aggregation))
-        {
-            let table = &history.lines[version.line];
+        for version in &history.versions {
+            let (table, is_newest) = (&history.lines[version.line], history.is_newest(version));
             let columns = [table.layout.primary_key(), tested_columns(&tests[version.line])].concat();
+            let tests_added = columns.iter().any(|column| added[version.line].contains(column));
+            if !(builds_rows || is_newest && tests_added) {
+                continue;
+            }
+            let added = if is_newest { Arc::default() } else { added[version.line].clone() };
             if columns.iter().all(|column| table.layout.is_identifying(*column)) {
                 continue;
             }
             let vectors = table.vectors(Some(&version.snapshot)).await?;
             for (id, entries) in table.live_files(Some(&version.snapshot), None, |_| true).await? {
-                if merged.insert(entries.iter().map(|entry| entry.file.name.clone()).collect::<BTreeSet<_>>())
-                {
+                let files: BTreeSet<_> = entries.iter().map(|entry| entry.file.name.clone()).collect();
+                if merged.insert((version.line, files)) || is_newest && tests_added {
                     let (owner, test) = (table.clone(), tests[version.line].clone());
-                    let gathered = columns.clone();
+                    let (gathered, added) = (columns.clone(), added.clone());
                     let search = move |window: Window| {
                         let chunk = window.without_retractions()?.gather(&gathered)?;
                         Ok(keys_of(
                             &owner.layout,
                             &chunk,
-                            &test_rows(&owner, &test, &chunk, |_| BooleanBuffer::new_set(chunk.rows))?,
+                            &test_rows(&owner, &test, &chunk, |test| filled(&chunk, test, &added))?,
                         ))
                     };
                     keys.extend(
@@ -153,6 +165,13 @@ fn test_rows(
     })
 }
 
+/// The rows with a value in each tested column among `added`. Every key that is older than such a column
+/// has had NULL in it, so only the newest rows may match by that.
+fn filled(chunk: &Chunk, test: &RowTest, added: &[usize]) -> BooleanBuffer {
+    let tested = test.columns.iter().filter(|column| added.contains(column));
+    tested.fold(BooleanBuffer::new_set(chunk.rows), |all, column| &all & &chunk.any_valid(&[*column]))
+}
+
 /// A stored row may be only a part of what its key showed. Its NULLs, its placeholders and its share of
 /// an aggregate must not match, or `IS NULL` and `total < 10` would take keys that never had such a row.
 fn speaks_for_key(layout: &Layout, chunk: &Chunk, test: &RowTest) -> BooleanBuffer {
@@ -164,11 +183,7 @@ fn speaks_for_key(layout: &Layout, chunk: &Chunk, test: &RowTest) -> BooleanBuff
                 Some(aggregator)
                     if matches!(
                         aggregator.function,
-                        Function::Sum
-                            | Function::Product
-                            | Function::Min
-                            | Function::Max
-                            | Function::Custom(_)
+                        Function::Sum | Function::Product | Function::Custom(_)
                     ) =>
                 {
                     false

@@ -28,13 +28,17 @@ pub(super) struct Version {
 }
 
 pub(super) struct StoredFile {
-    /// The first line that has it.
-    pub(super) line: usize,
+    /// The lines that have it, less those with the same columns as an earlier one. Never empty.
+    pub(super) lines: Vec<usize>,
     pub(super) entry: Entry,
     pub(super) is_changelog: bool,
 }
 
 impl History {
+    pub(super) fn is_newest(&self, version: &Version) -> bool {
+        let newest = self.versions.iter().find(|other| other.line == version.line && other.tag.is_none());
+        newest.is_some_and(|newest| newest.path == version.path)
+    }
     pub(super) async fn read(table: &Table) -> Result<Self> {
         let mut history = Self {
             lines: Vec::new(),
@@ -78,11 +82,13 @@ impl History {
                 for (entry, is_changelog) in
                     data.map(|entry| (entry, false)).chain(changelog.map(|entry| (entry, true)))
                 {
-                    history.files.entry(entry.file.name.clone()).or_insert(StoredFile {
-                        line,
-                        entry,
-                        is_changelog,
-                    });
+                    let file = history.files.entry(entry.file.name.clone());
+                    let lines =
+                        &mut file.or_insert(StoredFile { lines: Vec::new(), entry, is_changelog }).lines;
+                    let reads_alike = |other: &usize| {
+                        *other == line || history.lines[*other].schema().fields == table.schema().fields
+                    };
+                    lines.extend((!lines.iter().any(reads_alike)).then_some(line));
                 }
             }
             history.versions.extend(versions);

@@ -22,7 +22,7 @@ use crate::{Error, Result, Table};
 use find::Matcher;
 use history::History;
 
-const JOURNAL: &str = "_tarn/erasure.json";
+pub(crate) const JOURNAL: &str = "_tarn/erasure.json";
 /// An unreferenced file that is younger may be a running writer's.
 const ABANDONED_MILLIS: i64 = 3_600_000;
 
@@ -59,6 +59,8 @@ pub struct Erased {
     pub tags: Vec<String>,
     pub branches: Vec<String>,
     pub deleted_files: usize,
+    /// It also finished an erasure that had been interrupted.
+    pub resumed: bool,
     /// Where copies of the rows may remain.
     pub unreached: Vec<String>,
 }
@@ -67,6 +69,8 @@ pub struct Erased {
 struct Journal {
     /// Whole primary keys.
     keys: BTreeSet<BinaryRow>,
+    /// In an append table: each file's positions.
+    rows: BTreeMap<String, Vec<u64>>,
     /// Names, which are unique.
     files: BTreeSet<String>,
 }
@@ -82,7 +86,9 @@ impl Table {
     ) -> Result<Erased> {
         let _lock = self.lock_history().await?;
         let path = self.storage.path(JOURNAL)?;
-        let mut journal: Journal = match self.storage.read_if_present(&path).await? {
+        let unfinished = self.storage.read_if_present(&path).await?;
+        let resumed = unfinished.is_some();
+        let mut journal: Journal = match unfinished {
             Some(bytes) => {
                 serde_json::from_slice(&bytes).map_err(|cause| Error::corrupt(format!("/{path}"), cause))?
             }
@@ -95,17 +101,28 @@ impl Table {
         }
         let matcher = Matcher::find(&history, tests, std::mem::take(&mut journal.keys)).await?;
         journal.keys = matcher.keys().clone();
-        let mut receipt =
-            Erased { keys: self.layout.has_key().then_some(journal.keys.len()), ..Erased::default() };
+        let mut receipt = Erased {
+            keys: self.layout.has_key().then_some(journal.keys.len()),
+            resumed,
+            ..Erased::default()
+        };
 
-        let affected = rewrite::affected_files(&history, &matcher, &mut receipt).await?;
+        let affected = rewrite::affected_files(&history, &matcher, &journal.rows, &mut receipt).await?;
         if dry_run {
             return Ok(receipt);
         }
         journal
             .files
             .extend(self.files_in_use().await?.into_iter().chain(history.dead_files.iter().cloned()));
+        if !self.layout.has_key() {
+            journal.rows = affected
+                .files
+                .iter()
+                .map(|(name, file)| (name.clone(), file.erased.rows().collect()))
+                .collect();
+        }
         self.storage.write(&path, serde_json::to_vec(&journal).expect("a plain struct")).await?;
+        self.forget_versions(true).await?;
         let replacements = rewrite::rewrite_files(&history, affected).await?;
         history.replace(&replacements, &mut receipt).await?;
         self.sweep(&journal, &mut receipt).await?;
@@ -121,24 +138,34 @@ impl Table {
         let (named, cutoff) = (self.files_in_use().await?, self.runtime.now_millis() - ABANDONED_MILLIS);
         let mut unknown: BTreeMap<String, usize> = BTreeMap::new();
         let mut doomed: Vec<Path> = Vec::new();
-        for (relative, file) in self.storage.list_all().await? {
+        let files = self.storage.list_all().await?;
+        let partitions_where = |wanted: &dyn Fn(&String) -> bool| -> BTreeSet<&[String]> {
+            let held = files.iter().filter(|(relative, _)| relative.last().is_some_and(wanted));
+            held.filter_map(|(relative, _)| Some(relative.split_last_chunk::<2>()?.0)).collect()
+        };
+        let emptied = &partitions_where(&|name| journal.files.contains(name))
+            - &partitions_where(&|name| named.contains(name));
+        for (relative, file) in &files {
             let (folder, name) = (relative[0].as_str(), relative.last().map_or("", String::as_str));
             let is_metadata = ["schema", "snapshot", "tag", "consumer", "branch", "_tarn"].contains(&folder)
-                || name == "_SUCCESS";
+                || name == "_SUCCESS" && !emptied.contains(&relative[..relative.len() - 1]);
             if named.contains(name) || is_metadata {
                 continue;
             }
             if journal.files.contains(name)
                 || folder == "statistics"
-                || may_be_orphan(&relative) && file.last_modified.timestamp_millis() < cutoff
+                || name == "_SUCCESS"
+                || may_be_orphan(relative) && file.last_modified.timestamp_millis() < cutoff
             {
-                doomed.push(file.location);
-            } else if may_be_orphan(&relative) {
+                doomed.push(file.location.clone());
+            } else if may_be_orphan(relative) {
                 receipt.unreached.push(format!("/{}, which a writer may be about to commit; if none is running, remove it with sys.remove_orphan_files", file.location));
             } else {
                 *unknown.entry(folder.into()).or_default() += 1;
             }
         }
+        // These go first, since only its data files tell a rerun that a partition was emptied.
+        doomed.sort_by_key(|path| path.filename() != Some("_SUCCESS"));
         for path in &doomed {
             self.storage.delete(path).await?;
         }

@@ -32,10 +32,12 @@ pub(super) struct Replacement {
     pub(super) files: Vec<DataFile>,
 }
 
-/// Finds the rows, and counts them in the receipt. No file is written yet.
+/// Finds the rows, and counts them in the receipt. No file is written yet. `resumed` are the positions
+/// that an unfinished erasure had found.
 pub(super) async fn affected_files(
     history: &History,
     matcher: &Arc<Matcher>,
+    resumed: &BTreeMap<String, Vec<u64>>,
     receipt: &mut Erased,
 ) -> Result<Replacements> {
     let main = &history.lines[0];
@@ -45,7 +47,19 @@ pub(super) async fn affected_files(
     let searches: Vec<_> = history
         .files
         .values()
-        .map(|file| locate(&history.lines[file.line], file, matcher, is_hashed))
+        .map(|file| async move {
+            let (mut erased, hashes) = locate(history, file.lines[0], file, matcher, is_hashed).await?;
+            // With a key, the lines agree on which rows go.
+            for line in file.lines[1..].iter().filter(|_| !main.layout.has_key()) {
+                locate(history, *line, file, matcher, false)
+                    .await?
+                    .0
+                    .rows()
+                    .for_each(|row| erased.insert(row));
+            }
+            resumed.get(&file.entry.file.name).into_iter().flatten().for_each(|row| erased.insert(*row));
+            Ok::<_, crate::Error>((file, erased, hashes))
+        })
         .collect();
     let mut searches = stream::iter(searches).buffer_unordered(main.runtime.threads());
     while let Some((file, erased, hashes)) = searches.try_next().await? {
@@ -62,21 +76,23 @@ pub(super) async fn affected_files(
 }
 
 /// The positions of the rows to erase, and if they are wanted, the hashes of the other rows' keys.
-async fn locate<'a>(
-    table: &Table,
-    file: &'a StoredFile,
+async fn locate(
+    history: &History,
+    line: usize,
+    file: &StoredFile,
     matcher: &Arc<Matcher>,
     wants_hashes: bool,
-) -> Result<(&'a StoredFile, DeletionVector, Vec<i32>)> {
+) -> Result<(DeletionVector, Vec<i32>)> {
+    let table = &history.lines[line];
     let request = ReadRequest {
-        columns: matcher.columns(&table.layout, file.line),
+        columns: matcher.columns(&table.layout, line),
         chunk_rows: 8192,
         ..ReadRequest::default()
     };
     let mut reader = FileReader::open(table, &BucketId::of(&file.entry), &file.entry.file, &request).await?;
     let (mut erased, mut hashes, mut start) = (DeletionVector::default(), Vec::new(), 0);
     while let Some(chunk) = reader.next().await? {
-        let (owner, matcher, line) = (table.clone(), matcher.clone(), file.line);
+        let (owner, matcher) = (table.clone(), matcher.clone());
         let (taken, others) = table
             .runtime
             .compute(move || {
@@ -93,7 +109,7 @@ async fn locate<'a>(
         start += taken.len() as u64;
         hashes.extend(others);
     }
-    Ok((file, erased, hashes))
+    Ok((erased, hashes))
 }
 
 pub(super) async fn rewrite_files(history: &History, mut replacements: Replacements) -> Result<Replacements> {
@@ -102,7 +118,7 @@ pub(super) async fn rewrite_files(history: &History, mut replacements: Replaceme
         .iter_mut()
         .map(|(name, replacement)| {
             let file = &history.files[name];
-            rewrite(&history.lines[file.line], file, replacement)
+            rewrite(&history.lines[file.lines[0]], file, replacement)
         })
         .collect();
     stream::iter(rewrites).buffer_unordered(history.lines[0].runtime.threads()).try_collect::<()>().await?;

@@ -6,6 +6,7 @@
 
 mod orphans;
 mod partitions;
+mod still_read;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -47,12 +47,11 @@ impl Table {
         Ok(orphans.into_iter().map(|(_, file)| (format!("/{}", file.location), file.size)).collect())
     }
 
-    /// Deletes the files of snapshots that are gone, unless something else needs them. While one is being
-    /// read, they are all left as orphans. The lock must be held.
+    /// Deletes the files of snapshots that are gone, unless something else needs them. The lock must be held.
     pub(crate) async fn delete_files_only_in(&self, gone: &[Snapshot]) -> Result<()> {
         for snapshot in gone {
             if self.is_being_read(snapshot).await {
-                return Ok(());
+                self.keep_for_readers(snapshot).await?;
             }
         }
         let (files, named) = (self.files_of(gone).await?, self.files_in_use().await?);

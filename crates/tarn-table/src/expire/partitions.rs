@@ -10,10 +10,10 @@ use crate::commit::{Change, Delta, Removal, Replacement};
 use crate::definition::{Layout, Stored};
 use crate::file::Staging;
 use crate::scan::partition_matches;
-use crate::values::{epoch_millis, to_strftime};
+use crate::values::{epoch_millis, to_strftime, wall_clock};
 use crate::{Error, Overwrite, Predicate, Result, Table};
 
-/// When a partition is dropped. Times without a zone are taken as UTC.
+/// When a partition is dropped.
 #[derive(Debug, Clone)]
 pub(crate) struct PartitionExpiry {
     age_millis: i64,
@@ -83,6 +83,10 @@ impl PartitionExpiry {
         formats.into_iter().find_map(|format| {
             let mut parsed = Parsed::new();
             parse(&mut parsed, &text, StrftimeItems::new(format)).ok()?;
+            // With `yyyyMMdd`, a value that lacks a digit or two must not pass for an ancient day.
+            if parsed.year().is_some_and(|year| year < 1000) {
+                return None;
+            }
             // These fail, and change nothing, where the text has set another value.
             let _ = (
                 parsed.set_month(1),
@@ -105,6 +109,7 @@ impl Table {
         self.check_partitioned()?;
         let mut merged = self.schema().options.clone();
         merged.extend(options.clone());
+        Stored(&merged).choice("partition.expiration-strategy", &["values-time", "update-time"])?;
         let policy = PartitionExpiry::from_options(Stored(&merged))?.ok_or_else(|| {
             Error::invalid(format!("{} has no 'partition.expiration-time'", self.name()))
                 .with_help("give expiration_time => '30 d'")
@@ -120,7 +125,12 @@ impl Table {
             };
             times.entry(bucket.partition).and_modify(|known| *known = time.max(*known)).or_insert(time);
         }
-        let cutoff = self.runtime.now_millis().saturating_sub(policy.age_millis);
+        let is_instant = policy.by_update
+            || matches!(self.layout.kind(self.layout.partition[0]), TypeKind::TimestampLtz(_));
+        let mut cutoff = self.runtime.now_millis().saturating_sub(policy.age_millis);
+        if !is_instant {
+            cutoff = wall_clock(&Stored(&merged).zone(&["tarn.time-zone"])?, cutoff);
+        }
         let mut expired: Vec<_> =
             times.iter().filter(|(_, time)| time.is_some_and(|time| time < cutoff)).collect();
         expired.sort_by_key(|(_, time)| **time);

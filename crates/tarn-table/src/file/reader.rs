@@ -123,7 +123,7 @@ impl Mapping {
         {
             slots.push((require(SEQUENCE_COLUMN)?, Slot::Sequence));
         }
-        if layout.has_key() && (request.distrust_manifest || file.delete_row_count != Some(0)) {
+        if layout.has_key() && (request.distrust_manifest || file.may_retract()) {
             slots.push((require(KIND_COLUMN)?, Slot::Kind));
         }
         slots.sort_by_key(|(index, _)| *index);

@@ -1,10 +1,11 @@
 //! A tag for each day or hour that ends, named after it as Paimon names them.
 
 use arrow::array::timezone::Tz;
-use chrono::{DateTime, NaiveDate, Offset, TimeZone};
+use chrono::{DateTime, NaiveDate};
 
 use super::Version;
 use crate::definition::Stored;
+use crate::values::wall_clock;
 use crate::{Error, ErrorKind, Result, Table};
 
 const HOUR_MILLIS: i64 = 3_600_000;
@@ -44,15 +45,12 @@ impl AutomaticTags {
             (_, Some("two-hours")) => (2 * HOUR_MILLIS, hour),
             _ => (24 * HOUR_MILLIS, day),
         };
-        let zone = options.text("sink.process-time-zone").unwrap_or("UTC");
+
         Ok(Some(Self {
             period_millis,
             pattern,
             delay_millis: options.duration("tag.creation-delay")?.unwrap_or(0),
-            zone: zone.trim_start_matches("GMT").parse().map_err(|_| {
-                Error::invalid(format!("option 'sink.process-time-zone' cannot be '{zone}'"))
-                    .with_help("give a zone such as Asia/Shanghai or +08:00")
-            })?,
+            zone: options.zone(&["sink.process-time-zone", "tarn.time-zone"])?,
             most: options.count("tag.num-retained-max")?,
             retained_millis: options.duration("tag.default-time-retained")?,
         }))
@@ -60,21 +58,12 @@ impl AutomaticTags {
 
     /// The name of the last period whose delay is over, and the moment when that was.
     fn last_period(&self, now_millis: i64) -> Option<(String, i64)> {
-        let offset = |millis| {
-            Some(
-                i64::from(
-                    self.zone
-                        .offset_from_utc_datetime(&DateTime::from_timestamp_millis(millis)?.naive_utc())
-                        .fix()
-                        .local_minus_utc(),
-                ) * 1000,
-            )
-        };
-        let local = now_millis.checked_sub(self.delay_millis)? + offset(now_millis)?;
+        let offset = |millis| wall_clock(&self.zone, millis) - millis;
+        let local = now_millis.checked_sub(self.delay_millis)? + offset(now_millis);
         let end = local - local.rem_euclid(self.period_millis);
         let name =
             DateTime::from_timestamp_millis(end - self.period_millis)?.format(self.pattern).to_string();
-        Some((name, end - offset(end - offset(now_millis)?)? + self.delay_millis))
+        Some((name, end - offset(end - offset(now_millis)) + self.delay_millis))
     }
 
     fn names(&self, tag: &str) -> bool {
@@ -87,7 +76,7 @@ impl AutomaticTags {
 }
 
 impl Table {
-    /// Tags the table as it was when the last period ended, unless that is done, and deletes the oldest
+    /// Tags the table as it was when the last period ended, unless that is done or it was empty, and deletes the oldest
     /// such tags beyond their number. Returns the new tag's name.
     pub async fn create_automatic_tag(&self) -> Result<Option<String>> {
         let Some(policy) = &self.layout.options.automatic_tags else {
@@ -102,7 +91,11 @@ impl Table {
         if self.storage.exists(&self.storage.pin_path("tag", &name)?).await? {
             return Ok(None);
         }
-        let version = Version::Snapshot(self.newest_id_at(end - 1).await?.max(earliest));
+        let id = self.newest_id_at(end - 1).await?;
+        if id < earliest {
+            return Ok(None);
+        }
+        let version = Version::Snapshot(id);
         match self.create_expiring_tag(&name, Some(&version), false, policy.retained_millis).await {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(None),
             created => created?,

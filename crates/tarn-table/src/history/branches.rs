@@ -30,7 +30,7 @@ impl Table {
         let mut branches = Vec::new();
         for storage in self.lines().await? {
             if let Some(name) = storage.branch()
-                && let Some(millis) = storage.oldest_change_in("schema").await?
+                && let Some(millis) = storage.write_times("schema").await?.into_values().min()
             {
                 branches.push((name.to_owned(), millis));
             }
@@ -123,6 +123,7 @@ impl Table {
                 "copy the rows instead: INSERT OVERWRITE t SELECT ... FROM `t$branch_{name}`"
             )));
         }
+        self.check_nothing_is_lost(&branch, first).await?;
         for schema in &theirs[shared..] {
             self.storage
                 .write(
@@ -142,6 +143,38 @@ impl Table {
         }
         rolled_back.to = last.id;
         Ok(rolled_back)
+    }
+
+    /// `first` is the branch's oldest snapshot.
+    async fn check_nothing_is_lost(&self, branch: &Self, first: &Snapshot) -> Result<()> {
+        let theirs = branch.tags().await?;
+        for tag in
+            self.tags().await?.iter().filter(|tag| tag.snapshot.id < first.id || tag.snapshot == *first)
+        {
+            let replaces = |other: &super::Tag| {
+                other.name == tag.name && other.snapshot.id >= first.id && other.snapshot != tag.snapshot
+            };
+            if theirs.iter().any(replaces) {
+                return Err(Error::invalid(format!(
+                    "{} and its branch both have a tag '{}'",
+                    self.name(),
+                    tag.name
+                ))
+                .with_help("rename one with sys.rename_tag"));
+            }
+        }
+        let is_shared = self
+            .snapshot(first.id)
+            .await?
+            .is_some_and(|ours| ours.base_manifest_list == first.base_manifest_list);
+        match self.consumers().await?.iter().find(|(_, next)| !is_shared && *next <= first.id) {
+            Some((name, next)) => Err(Error::invalid(format!(
+                "consumer '{name}' of {} has yet to read snapshot {next}, which the branch's history would replace",
+                self.name()
+            ))
+            .with_help("let it catch up, or forget it with sys.reset_consumer")),
+            None => Ok(()),
+        }
     }
 
     async fn other_branch(&self, name: &str) -> Result<Self> {

@@ -9,14 +9,14 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use tarn_format::{CommitKind, EntryKind, Snapshot, SnapshotId};
+use tarn_format::{CommitKind, EntryKind, ManifestFile, Snapshot, SnapshotId};
 
 use super::Version;
 use crate::definition::{BucketMode, Changelog};
 use crate::file::{FileReader, ReadRequest};
 use crate::lookup::{Bucket, KeySet};
 use crate::merge::{Chunk, Comparators, Folded, Source, Ties, Window, difference};
-use crate::metadata::{BucketId, Entry, LiveFiles, Vectors};
+use crate::metadata::{BucketId, Entry, LiveFiles, Vectors, fold_entries};
 use crate::scan::with_row_kind;
 use crate::{Error, ErrorKind, Result, Table};
 
@@ -58,9 +58,28 @@ impl Table {
             .ok_or_else(|| self.history_is_gone())?;
         let (pin, mut entries) = (self.pin(snapshots.first()).await?, Vec::new());
         for snapshot in &snapshots {
+            if snapshot.changelog_manifest_list.is_none() && self.changes_rows_unlogged(snapshot).await? {
+                return Err(Error::invalid(format!(
+                    "snapshot {} changed rows of {} without a changelog",
+                    snapshot.id,
+                    self.name()
+                ))
+                .with_help("compare the two ends with changes('db.t', from, to)"));
+            }
             entries.extend(self.entries(&self.changelog_manifests(snapshot).await?, |_| true).await?);
         }
         Ok(pin.hold_for(self.rows_of(entries)))
+    }
+
+    /// An overwrite does, and so does any write from before the table had a producer.
+    async fn changes_rows_unlogged(&self, snapshot: &Snapshot) -> Result<bool> {
+        Ok(match snapshot.commit_kind {
+            CommitKind::Overwrite => true,
+            CommitKind::Append => {
+                !self.with_schema((*self.schema_of(snapshot.schema_id).await?).clone())?.has_changelog()
+            }
+            _ => false,
+        })
     }
 
     async fn range(&self, from: &Version, to: &Version) -> Result<(Option<Snapshot>, Option<Snapshot>)> {
@@ -78,7 +97,7 @@ impl Table {
         Ok(ends)
     }
 
-    /// `None` if any has expired.
+    /// `None` if any has expired, or if they do not lead from the one to the other, as tags of a replaced history may not.
     async fn snapshots_between(
         &self,
         from: Option<&Snapshot>,
@@ -90,13 +109,34 @@ impl Table {
             let Some(snapshot) = self.snapshot(SnapshotId(id)).await? else { return Ok(None) };
             snapshots.push(snapshot);
         }
-        Ok(Some(snapshots))
+        let is_same = |a: &Snapshot, b: &Snapshot| a.base_manifest_list == b.base_manifest_list;
+        let arrives = snapshots.last().or(from).zip(to).is_none_or(|(last, to)| is_same(last, to));
+        let departs = match (from, snapshots.first()) {
+            (Some(from), Some(next)) => match self.snapshot(from.id).await? {
+                Some(stored) => is_same(&stored, from),
+                None => {
+                    let inherited =
+                        self.manifest_list(&next.base_manifest_list, next.base_manifest_list_size).await?;
+                    self.file_names(&inherited).await?
+                        == self.file_names(&self.manifests(Some(from)).await?).await?
+                }
+            },
+            _ => true,
+        };
+        Ok((arrives && departs).then_some(snapshots))
+    }
+
+    async fn file_names(&self, manifests: &[ManifestFile]) -> Result<HashSet<String>> {
+        Ok(fold_entries(self.entries(manifests, |_| true).await?)
+            .iter()
+            .map(|entry| entry.file.name.clone())
+            .collect())
     }
 
     fn history_is_gone(&self) -> Error {
         Error::new(
             ErrorKind::NotFound,
-            format!("some snapshots of {} in that range have expired", self.name()),
+            format!("some snapshots of {} in that range have expired or were replaced", self.name()),
         )
         .with_help("keep them with a consumer, or with 'snapshot.time-retained'")
     }

@@ -85,7 +85,7 @@ impl Table {
         self.storage.write(&self.storage.pin_path("consumer", name)?, bytes).await
     }
 
-    /// The tags of every line, and the snapshots of the other lines, which share this one's files.
+    /// What shares this line's files: every line's tags, the other lines' snapshots, and versions still being read.
     pub(crate) async fn pinned_snapshots(&self) -> Result<Vec<Snapshot>> {
         let mut pinned = Vec::new();
         for storage in self.lines().await? {
@@ -94,7 +94,11 @@ impl Table {
                 pinned.extend(storage.read_all("snapshot").await?);
             }
         }
-        Ok(pinned.into_iter().map(|(_, snapshot)| snapshot).collect())
+        Ok(pinned
+            .into_iter()
+            .map(|(_, snapshot)| snapshot)
+            .chain(self.versions_still_read().await?)
+            .collect())
     }
 
     /// The lock, for a change to the history of a table that we may write.

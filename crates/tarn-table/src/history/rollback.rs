@@ -3,11 +3,18 @@
 //! They go newest first, so at every moment the table is one of its own past states, and after a crash
 //! the same rollback completes the work.
 
-use tarn_format::{Snapshot, SnapshotId};
+use tarn_format::{CommitKind, Snapshot, SnapshotId};
 
 use super::Version;
+use crate::commit::{Change, Delta};
+
+use crate::file::Staging;
 use crate::metadata::Hint;
 use crate::{Error, Result, Table};
+
+/// With a snapshot's id, the tag on the version that it restores. Every engine's expiry takes a file that
+/// some commit removed for garbage, so this keeps them until the commits in between have expired.
+pub(super) const RESTORED_IN: &str = "restored-in-snapshot-";
 
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -23,11 +30,35 @@ impl Table {
     /// Columns and options stay as they are now.
     pub async fn rollback(&self, version: &Version) -> Result<RolledBack> {
         let _lock = self.lock_history().await?;
-        let target = self.resolve(version).await?;
-        let then = self.pinned_to(target.clone(), (*self.schema_of(target.schema_id).await?).clone())?;
-        if let Some(setting) =
-            then.layout.differs_in_meaning(&self.reopen_if_altered().await?.layout, |_| true)
-        {
+        self.replace_history(&self.rollback_target(version).await?).await
+    }
+
+    /// Commits the rows of a past version again, and keeps all history. No data is copied.
+    pub async fn restore(&self, version: &Version) -> Result<RolledBack> {
+        let mut lock = Some(self.lock_history().await?);
+        let mut change = Change::new(CommitKind::Overwrite, Delta::default());
+        let target = self.rollback_target(version).await?;
+        let next = self.latest_snapshot().await?.map_or(SnapshotId::FIRST, |latest| latest.id.next());
+        self.storage
+            .write(&self.storage.pin_path("tag", &format!("{RESTORED_IN}{next}"))?, target.encode())
+            .await?;
+        // Java Paimon hides a file that any manifest removes, even if a later one adds it again.
+        (change.restores, change.merges_manifests) = (Some(target), true);
+        let staging = Staging::new(&self.reopen_if_altered().await?);
+        let to = change.commit(&staging, &mut lock).await?.map_or(SnapshotId::FIRST, |snapshot| snapshot.id);
+        Ok(RolledBack { from: SnapshotId(to.0 - 1), to, deleted_tags: Vec::new() })
+    }
+
+    /// The version's snapshot, if today's options read its files as they were meant.
+    async fn rollback_target(&self, version: &Version) -> Result<Snapshot> {
+        let (target, now) = (self.resolve(version).await?, self.reopen_if_altered().await?.layout);
+        let then = self.with_schema((*self.schema_of(target.schema_id).await?).clone())?.layout;
+        let mut for_deletes = then.differs_for_deletes(&now, |_| true);
+        if for_deletes.is_some() {
+            let retracting = self.live_files(Some(&target), None, |entry| entry.file.may_retract()).await?;
+            for_deletes.take_if(|_| retracting.is_empty());
+        }
+        if let Some(setting) = then.differs_in_meaning(&now, |_| true).or(for_deletes) {
             return Err(Error::invalid(format!(
                 "cannot roll {} back to {version}: {setting} has changed since",
                 self.name()
@@ -37,7 +68,7 @@ impl Table {
                 target.id
             )));
         }
-        self.replace_history(&target).await
+        Ok(target)
     }
 
     /// Makes `target` the newest snapshot. The lock must be held.

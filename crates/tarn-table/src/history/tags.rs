@@ -3,9 +3,10 @@
 use chrono::{DateTime, Datelike, NaiveDate, Timelike};
 use serde::Deserialize;
 use serde_json::json;
-use tarn_format::Snapshot;
+use tarn_format::{Snapshot, SnapshotId};
 
 use super::Version;
+use super::rollback::RESTORED_IN;
 use crate::{Error, ErrorKind, Result, Table};
 
 #[derive(Debug, Clone)]
@@ -116,12 +117,21 @@ impl Table {
         Ok(tag)
     }
 
-    /// Deletes the tags whose time is up, and those from before `older_than_millis`. Returns their names.
+    /// Deletes the tags whose time is up, and those made before `older_than_millis`. Returns their names.
     pub async fn expire_tags(&self, older_than_millis: Option<i64>) -> Result<Vec<String>> {
         let now_millis = self.runtime.now_millis();
+        let written = match older_than_millis {
+            Some(_) => self.storage.write_times("tag").await?,
+            None => Default::default(),
+        };
+        let earliest = self.earliest_snapshot_id().await?;
         self.delete_tags_where(|tags| {
             tags.retain(|tag| {
-                let created = tag.created_millis.unwrap_or(tag.snapshot.time_millis);
+                if let Some(restoring) = tag.name.strip_prefix(RESTORED_IN).and_then(|id| id.parse().ok()) {
+                    return earliest >= Some(SnapshotId(restoring));
+                }
+                let written = written.get(&format!("tag-{}", tag.name)).copied();
+                let created = tag.created_millis.or(written).unwrap_or(now_millis);
                 tag.retained_millis.is_some_and(|retained| created.saturating_add(retained) < now_millis)
                     || Some(created) < older_than_millis
             })

@@ -116,7 +116,7 @@ impl Bucket {
     /// The keys that have a `-D` in some file, if any do.
     pub(crate) async fn marked_keys(&self) -> Result<Option<Arc<KeySet>>> {
         let (table, mut keys) = (&self.table, KeySet::new(&self.table.layout)?);
-        for file in self.files.iter().filter(|file| file.delete_row_count != Some(0)) {
+        for file in self.files.iter().filter(|file| file.may_retract()) {
             let path =
                 table.bucket_path(&self.id, &format!("{}.markers-{}", file.name, table.schema().id))?;
             let markers = match table.runtime.cache.get::<Vec<Chunk>>(&path) {

@@ -78,7 +78,7 @@ impl Scan {
             }
         }
         let stored_is_visible = |split: &Split| {
-            let none_retract = || split.files().all(|file| file.delete_row_count == Some(0));
+            let none_retract = || split.files().all(|file| !file.may_retract());
             split.deletions.is_none() && split.section.is_one_run() && (!layout.has_key() || none_retract())
         };
         if self.filter.is_none() && layout.lifetime.is_none() && plan.splits.iter().all(stored_is_visible) {

@@ -3,13 +3,14 @@
 mod committer;
 mod local;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 
 pub use committer::{CommitLock, Committer};
 
@@ -35,13 +36,8 @@ impl Storage {
         let root = Path::from_absolute_path(&folder)
             .map_err(|cause| Error::invalid(format!("{} cannot hold a table: {cause}", folder.display())))?;
         let committer = Arc::new(committer::FileLock::new(folder.join("_tarn")));
-        Ok(Self {
-            store: Arc::new(local::SyncedFileSystem::default()),
-            root,
-            branch: None,
-            local_folder: Some(folder.into()),
-            committer,
-        })
+        let storage = Self::new(Arc::new(local::SyncedFileSystem::default()), root);
+        Ok(Self { local_folder: Some(folder.into()), committer, ..storage })
     }
 
     /// A folder of any store whose `PutMode::Create` is atomic. Commits through clones of this value
@@ -135,14 +131,14 @@ impl Storage {
             .await;
     }
 
+    async fn contents(&self, folder: &str) -> Result<ListResult> {
+        let path = self.path(folder)?;
+        self.store.list_with_delimiter(Some(&path)).await.map_err(|cause| failure("list", &path, cause))
+    }
+
     /// The names of the files, then of the folders, directly inside `folder`.
     pub(crate) async fn list(&self, folder: &str) -> Result<(Vec<String>, Vec<String>)> {
-        let path = self.path(folder)?;
-        let listed = self
-            .store
-            .list_with_delimiter(Some(&path))
-            .await
-            .map_err(|cause| failure("list", &path, cause))?;
+        let listed = self.contents(folder).await?;
         let name = |path: &Path| path.filename().map(str::to_owned);
         Ok((
             listed.objects.iter().filter_map(|object| name(&object.location)).collect(),
@@ -150,15 +146,12 @@ impl Storage {
         ))
     }
 
-    /// When the oldest file directly inside `folder` was written, in milliseconds since 1970.
-    pub(crate) async fn oldest_change_in(&self, folder: &str) -> Result<Option<i64>> {
-        let path = self.path(folder)?;
-        let listed = self
-            .store
-            .list_with_delimiter(Some(&path))
-            .await
-            .map_err(|cause| failure("list", &path, cause))?;
-        Ok(listed.objects.iter().map(|object| object.last_modified.timestamp_millis()).min())
+    /// When each file directly inside `folder` was written, in milliseconds since 1970.
+    pub(crate) async fn write_times(&self, folder: &str) -> Result<BTreeMap<String, i64>> {
+        let timed = |file: ObjectMeta| {
+            Some((file.location.filename()?.into(), file.last_modified.timestamp_millis()))
+        };
+        Ok(self.contents(folder).await?.objects.into_iter().filter_map(timed).collect())
     }
 
     /// A local disk keeps a folder, and so its name, after its last file has gone.

@@ -13,6 +13,7 @@ pub use date_patterns::to_strftime;
 pub use datum::datum_at;
 pub(crate) use datum::{RowEncoder, nanos_per_unit, repeat_datum, zero_value};
 pub use row_kind::RowKind;
+pub use time::wall_clock;
 pub(crate) use time::{epoch_millis, epoch_unit};
 pub use types::{arrow_field, arrow_type, paimon_type};
 

@@ -179,7 +179,9 @@ impl Buffer {
 
     fn order(&self, mut rows: Vec<Pick>) -> Result<Vec<Ordered>> {
         let Some((comparators, sources)) = &self.sortable else { return Ok(vec![Ordered::Appended(rows)]) };
-        if self.form == Form::Incoming && self.layout.logs_before_images() && !self.layout.moves_keys {
+        // With `rowkind.field`, a `-U` is the user's own, and counts whatever follows it in the batch.
+        let pairs_are_ours = self.layout.logs_before_images() && self.layout.row_kind.is_none();
+        if self.form == Form::Incoming && pairs_are_ours && !self.layout.moves_keys {
             // With the greater event time, the old row of an update would otherwise delete its key.
             rows.retain(|&(source, row)| {
                 let source = &sources[source];

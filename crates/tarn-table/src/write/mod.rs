@@ -26,6 +26,7 @@ use crate::merge::Chunk;
 use crate::metadata::BucketId;
 use crate::runtime::Reservation;
 use crate::{CommitLock, Error, Overwrite, Result, RowKind, Table};
+use prepare::Kinds;
 use route::Router;
 
 /// What sorting and routing take for each buffered row.
@@ -48,6 +49,8 @@ pub struct TableWriter {
     broken: bool,
     replacement: Option<Replacement>,
     timeless_rows: usize,
+    /// Deleted from a table that is ordered by event time, but can keep no marker.
+    unmarked_rows: usize,
 }
 
 #[derive(Debug, Default)]
@@ -59,6 +62,7 @@ pub struct Committed {
     pub maintenance_error: Option<Error>,
     late_rows: usize,
     timeless_rows: usize,
+    unmarked_rows: usize,
 }
 
 impl Committed {
@@ -77,7 +81,10 @@ impl Committed {
                 self.late_rows
             )
         });
-        timeless.into_iter().chain(late).chain(maintenance).collect()
+        let unmarked = (self.unmarked_rows > 0).then(|| {
+            "this table can keep no delete markers, so a late row would bring a deleted key back".into()
+        });
+        [timeless, late, unmarked, maintenance].into_iter().flatten().collect()
     }
 }
 
@@ -97,6 +104,7 @@ impl Table {
             broken: false,
             replacement: None,
             timeless_rows: 0,
+            unmarked_rows: 0,
         })
     }
 
@@ -128,7 +136,7 @@ impl TableWriter {
     /// Inserts or upserts rows. Columns match by name; those left out are null, and cost nothing.
     /// A refused batch leaves the writer as it was, and [`Error::row`] gives the row at fault.
     pub async fn write(&mut self, batch: RecordBatch) -> Result<()> {
-        self.accept(batch, None).await
+        self.accept(batch, Kinds::Column).await
     }
 
     /// As [`TableWriter::write`], with a kind for each row. Later rows are the later writes.
@@ -140,16 +148,21 @@ impl TableWriter {
                 batch.num_rows()
             )));
         }
-        self.accept(batch, Some(kinds)).await
+        self.accept(batch, Kinds::Given(kinds)).await
     }
 
-    async fn accept(&mut self, batch: RecordBatch, kinds: Option<Vec<RowKind>>) -> Result<()> {
+    async fn accept(&mut self, batch: RecordBatch, kinds: Kinds) -> Result<()> {
+        let chunk = self.prepare(batch, kinds).await?;
+        self.push(chunk).await
+    }
+
+    async fn prepare(&mut self, batch: RecordBatch, kinds: Kinds) -> Result<Chunk> {
         let table = self.staging.table.clone();
         let (layout, now_millis) = (table.layout.clone(), table.runtime.now_millis());
         let prepared = table.runtime.compute(move || prepare::prepare(&layout, &batch, kinds, now_millis));
         let (chunk, timeless_rows) = prepared.await?;
         self.timeless_rows += timeless_rows;
-        self.push(chunk).await
+        Ok(chunk)
     }
 
     async fn push(&mut self, chunk: Chunk) -> Result<()> {
@@ -219,6 +232,7 @@ impl TableWriter {
             maintenance_error: None,
             late_rows: self.late_rows + change.late_rows,
             timeless_rows: self.timeless_rows,
+            unmarked_rows: self.unmarked_rows,
         };
 
         // Also after a replay, since the first attempt may have ended here.

@@ -10,19 +10,31 @@ use crate::merge::Chunk;
 use crate::values::{conform, default_text, epoch_millis};
 use crate::{Error, Result, RowKind, datum_at};
 
+/// Where the kinds of a batch's rows come from.
+pub(super) enum Kinds {
+    /// From `rowkind.field`; without one, all are inserts.
+    Column,
+    /// From `rowkind.field` if the batch fills it, and else from these.
+    Given(Vec<RowKind>),
+    /// The rows were read from the table, so `rowkind.field` tells of an earlier change.
+    Always(RowKind),
+}
+
 /// Also counts the rows that have values for a sequence group, but no event time for it.
 pub(super) fn prepare(
     layout: &Layout,
     batch: &RecordBatch,
-    kinds: Option<Vec<RowKind>>,
+    kinds: Kinds,
     now_millis: i64,
 ) -> Result<(Chunk, usize)> {
     let mut chunk = as_stored(layout, batch)?;
-    let kinds = match layout.row_kind {
-        Some(column) if kinds.is_none() || chunk.columns[column].is_some() => {
-            Some(parse_kinds(layout.name(column), &chunk.array(layout, column))?)
+    let kinds = match (kinds, layout.row_kind) {
+        (Kinds::Always(kind), _) => Some(vec![kind; chunk.rows]),
+        (Kinds::Given(kinds), column) if column.is_none_or(|column| chunk.columns[column].is_none()) => {
+            Some(kinds)
         }
-        _ => kinds,
+        (_, Some(column)) => Some(parse_kinds(layout.name(column), &chunk.array(layout, column))?),
+        (_, None) => None,
     };
     chunk.kinds = kinds.filter(|kinds| kinds.iter().any(|kind| *kind != RowKind::Insert)).map(Into::into);
 
@@ -115,6 +127,23 @@ fn check_kind(layout: &Layout, chunk: &Chunk, kind: RowKind, rows: &BooleanBuffe
             "a partial-update table without sequence groups cannot take a delete",
             "create the table with sequence groups, 'partial-update.remove-record-on-delete' = 'true' or 'ignore-delete' = 'true'",
         )?,
+        // Beside aggregates, a delete is stored as a row, whose values would count.
+        Engine::PartialUpdate(_)
+            if layout.aggregates()
+                && !(kind == RowKind::Delete && layout.removes_by_group())
+                && let Some(column) = (0..layout.width()).find(|column| {
+                    !layout.is_nullable(*column)
+                        && !layout.is_identifying(*column)
+                        && !layout.is_time(*column)
+                }) =>
+        {
+            let name = layout.name(column);
+            refuse(
+                rows,
+                &format!("column {name} is NOT NULL, so a delete beside aggregates would overwrite it"),
+                &format!("run ALTER TABLE ... ALTER COLUMN {name} DROP NOT NULL"),
+            )?
+        }
         Engine::FirstRow => refuse(
             rows,
             "a first-row table cannot take a delete",
@@ -210,18 +239,18 @@ fn fill_required(layout: &Layout, chunk: &mut Chunk, column: usize, applied: &Bo
 
 /// A row from the far future would beat every correction of its key until then.
 fn check_skew(layout: &Layout, chunk: &Chunk, applied: &BooleanBuffer, now_millis: i64) -> Result<()> {
-    let Some(latest) = layout.options.max_future_skew_millis.map(|skew| now_millis.saturating_add(skew))
-    else {
+    let Some(skew) = layout.options.max_future_skew_millis else {
         return Ok(());
     };
     for (column, times) in
         layout.leading_time_columns().filter_map(|column| Some((column, chunk.columns[column].as_ref()?)))
     {
+        let latest = layout.now_in(column, now_millis).saturating_add(skew);
         let time = |row: usize| epoch_millis(&datum_at(times, row)?, layout.kind(column));
         if let Some(row) = applied.set_indices().find(|row| time(*row) > Some(latest)) {
             let shown = arrow::util::display::array_value_to_string(times, row)?;
             return Err(Error::invalid(format!("column {}: the event time {shown} is further ahead than 'tarn.max-future-skew' allows", layout.name(column)))
-                .with_help("correct the time, which would keep later rows of its key from applying; a time without a zone is taken as UTC")
+                .with_help("correct the time, which would keep later rows of its key from applying; a time without a zone is in 'tarn.time-zone', by default UTC")
                 .at_row(row));
         }
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde_json::json;
 use tarn_table::{CommitKind, ErrorKind, Storage, Table};
 
-use crate::support::{Lake, commit, definition, rows, runtime, stage};
+use crate::support::{Lake, batch, commit, definition, rows, runtime, stage};
 
 const COLUMNS: &str = "id INT; writer INT; round INT";
 
@@ -98,4 +98,32 @@ async fn a_write_to_a_dropped_table_fails_even_if_its_name_is_reused() {
     assert!(writer.commit().await.unwrap_err().message().contains("dropped"));
     commit(&successor, &[json!({"id": 2, "name": "b"})]).await;
     assert_eq!(rows(&successor).await, [json!({"id": 2, "name": "b"})]);
+}
+
+#[tokio::test]
+async fn an_edit_of_a_key_that_can_move_conflicts_with_a_write_to_any_partition() {
+    let table = Lake::new().create("id INT; day INT; n INT", "id", &[("partition", "day")]).await;
+    let row = |day, n| [json!({"id": 1, "day": day, "n": n})];
+    commit(&table, &row(1, 0)).await;
+
+    let mut editor = table.editor(false).await.unwrap();
+    let other = [json!({"id": 2, "day": 2, "n": 5})];
+    commit(&table, &other).await;
+    editor.update(batch(&table, &row(1, 0)), batch(&table, &row(1, 1))).await.unwrap();
+    assert_eq!(editor.commit().await.unwrap_err().kind(), ErrorKind::Conflict);
+}
+
+#[tokio::test]
+async fn a_delete_that_can_leave_no_marker_says_so() {
+    for (ignores, warnings) in [("true", 1), ("false", 0)] {
+        let table = Lake::new()
+            .create("id INT; t INT", "id", &[("sequence.field", "t"), ("ignore-delete", ignores)])
+            .await;
+        let row = [json!({"id": 1, "t": 1})];
+        commit(&table, &row).await;
+        let mut editor = table.editor(false).await.unwrap();
+        editor.delete(batch(&table, &row)).await.unwrap();
+        assert_eq!(editor.commit().await.unwrap().warnings().len(), warnings);
+        assert!(rows(&table).await.is_empty());
+    }
 }

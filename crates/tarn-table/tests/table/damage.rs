@@ -79,3 +79,16 @@ async fn check_finds_a_file_that_disagrees_with_its_manifest() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_check_names_a_file_that_only_a_past_version_needs() {
+    let lake = Lake::new();
+    let table = lake.create("id INT", "id", &[("bucket", "1")]).await;
+    commit(&table, &[json!({"id": 1})]).await;
+    let replaced = lake.paths("data-").await.remove(0);
+    commit(&table, &[json!({"id": 1})]).await;
+    table.compact(None).await.unwrap();
+    object_store::ObjectStoreExt::delete(&lake.store, &replaced.as_str().into()).await.unwrap();
+    let problems = table.check().await.unwrap().problems;
+    assert!(problems.len() == 1 && problems[0].message().contains(&replaced), "{problems:?}");
+}

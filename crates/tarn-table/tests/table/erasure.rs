@@ -58,9 +58,11 @@ async fn everything(lake: &Lake) -> Vec<Vec<Value>> {
     {
         all.push(rows(&table.at(&version).await.unwrap()).await);
     }
-    let changelog =
-        table.changelog(&Version::Snapshot(snapshots[0].id), &Version::Time(i64::MAX)).await.unwrap();
-    all.push(json_rows(&changelog.try_collect::<Vec<_>>().await.unwrap()));
+    if table.has_changelog() {
+        let changelog =
+            table.changelog(&Version::Snapshot(snapshots[0].id), &Version::Time(i64::MAX)).await.unwrap();
+        all.push(json_rows(&changelog.try_collect::<Vec<_>>().await.unwrap()));
+    }
     all
 }
 
@@ -154,4 +156,38 @@ async fn an_erasure_that_dies_at_any_request_is_finished_by_a_rerun() {
             "at {request}"
         );
     }
+}
+
+/// As when the condition's subquery reads the table itself.
+#[tokio::test]
+async fn an_interrupted_erasure_is_reported_and_finished_whatever_the_rerun_matches() {
+    let start = with_history("", &[]).await;
+    let mut interruptions = 0;
+    for request in (0..).step_by(7) {
+        let lake = start.fork();
+        let table = lake.open().await;
+        lake.store.fail_at(request, Fault::ALL[0]);
+        drop(erase(&table).await);
+        if !lake.store.restart() {
+            break;
+        }
+        if !lake.paths("erasure.json").await.is_empty() {
+            let table = lake.open().await;
+            assert!(table.check().await.unwrap().problems[0].message().contains("unfinished"));
+            assert!(table.erase(&|_| Ok(Vec::new()), false).await.unwrap().resumed);
+            assert_eq!(traces(&lake).await, [""; 0], "at {request}");
+            interruptions += 1;
+        }
+    }
+    assert!(interruptions > 3);
+}
+
+#[tokio::test]
+async fn an_emptied_partition_leaves_no_folder_that_names_it() {
+    let lake = with_history("", &[("partition", "email")]).await;
+    let table = lake.open().await;
+    table.mark_partitions_done(&tarn_table::Predicate::IsNotNull(1)).await.unwrap();
+    let done = lake.paths("_SUCCESS").await.len();
+    erase(&table).await.unwrap();
+    assert_eq!((traces(&lake).await, lake.paths("_SUCCESS").await.len()), (Vec::new(), done - 1));
 }

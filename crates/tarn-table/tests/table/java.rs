@@ -473,3 +473,22 @@ async fn we_read_and_extend_thin_files() {
     assert!(pair.agree(&table, "with our rows on top").await.len() > 300);
     pair.agree_on_filters(&table).await;
 }
+
+#[tokio::test]
+async fn java_reads_a_restored_version_and_its_expiry_keeps_the_files() {
+    let Some(mut java) = JavaPaimon::start("2.1.0") else { return };
+    let (lake, database) = (Lake::new(), tempfile::tempdir().unwrap());
+    let table = lake.create("id INT; v INT", "id", &[("deletion-vectors.enabled", "true")]).await;
+    let version = |v: i32| Vec::from_iter((v..9).map(|id| json!({"id": id, "v": v})));
+    commit(&table, &version(0)).await;
+    commit(&table, &version(5)).await;
+    let (good, expected) = (table.latest_snapshot().await.unwrap().unwrap().id, rows(&table).await);
+    commit(&table, &version(1)).await;
+    table.compact(None).await.unwrap();
+    table.restore(&tarn_table::Version::Snapshot(good)).await.unwrap();
+    assert_eq!(rows(&table).await, expected);
+
+    let folder = lake.copy_to(&database.path().join("db.db")).await;
+    java.call("expire", &folder, json!({"retain": 1}));
+    assert_same_rows(&java.read(&folder), &expected, "Java, after its expiry");
+}

@@ -175,3 +175,36 @@ async fn a_branch_and_its_table_never_delete_each_others_files() {
     assert_eq!(rows(&lake.open().await).await, [row(1, 3), row(2, 3), row(4, 0)]);
     assert_eq!(table.remove_orphan_files(Some(i64::MAX), true).await.unwrap(), []);
 }
+
+#[tokio::test]
+async fn a_scan_of_a_deleted_tag_keeps_its_files_through_later_expiry() {
+    let lake = Lake::new();
+    let table = lake.create("id INT; v INT", "id", &[("snapshot.num-retained.max", "1")]).await;
+    let version = |v: i32| Vec::from_iter((0..40).map(|id| json!({"id": id, "v": v})));
+    commit(&table, &version(0)).await;
+    table.create_tag("start", None, false).await.unwrap();
+    commit(&table, &version(1)).await;
+
+    let scan = table.at(&Version::Tag("start".into())).await.unwrap().scan().stream().await.unwrap();
+    table.delete_tag("start").await.unwrap();
+    table.compact(None).await.unwrap();
+    table.expire_snapshots(&Retention::default()).await.unwrap();
+    assert_eq!(table.remove_orphan_files(Some(i64::MAX), false).await.unwrap(), []);
+    let batches = scan.try_collect::<Vec<_>>().await.unwrap();
+    tarn_testkit::assert_same_rows(&json_rows(&batches), &version(0), "the slow scan");
+    assert_ne!(table.remove_orphan_files(Some(i64::MAX), false).await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn tags_date_from_when_they_were_made_and_none_is_made_for_an_empty_day() {
+    let lake = Lake::new();
+    lake.now_millis.store(1_600_000_000_000, Ordering::SeqCst);
+    let table = lake.create("id INT", "", &[("tag.automatic-creation", "process-time")]).await;
+    commit(&table, &[json!({"id": 1})]).await;
+    assert!(table.tags().await.unwrap().is_empty());
+
+    // The store dates the tag's file by the real clock, years after its snapshot.
+    table.create_tag("recent", None, false).await.unwrap();
+    assert_eq!(table.expire_tags(Some(1_700_000_000_000)).await.unwrap(), [""; 0]);
+    assert_eq!(table.expire_tags(Some(i64::MAX)).await.unwrap(), ["recent"]);
+}

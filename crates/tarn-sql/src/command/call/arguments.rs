@@ -4,10 +4,8 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, StringArray};
-use tarn_table::{
-    Comparison, Datum, Error, Predicate, Result, Table, TypeKind, conform, datum_at, parse_duration,
-};
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
+use tarn_table::{Comparison, Error, Predicate, Result, Table, TypeKind, conform, datum_at, parse_duration};
 
 use crate::Session;
 use crate::parse::lays_out_job;
@@ -124,7 +122,7 @@ impl Arguments {
             Ok((name.trim().to_owned(), Some(value.trim().trim_matches(['\'', '"']).to_owned())))
         };
         let partition = |values: &str| {
-            partition_filter(table, &values.split(',').map(value).collect::<Result<Vec<_>>>()?)
+            partition_filter(table, &values.split(',').map(value).collect::<Result<Vec<_>>>()?, &session.zone)
         };
         let listed = self
             .text(name)
@@ -161,12 +159,12 @@ pub(crate) fn dotted(name: &str) -> Vec<String> {
     name.split('.').map(|part| part.trim_matches('`').into()).collect()
 }
 
-fn parse_value(text: &str, kind: &TypeKind) -> Result<Option<Datum>> {
-    Ok(datum_at(&conform(&(Arc::new(StringArray::from(vec![text])) as ArrayRef), kind)?, 0))
-}
-
 /// The partitions in which each of these columns has its value.
-pub(crate) fn partition_filter(table: &Table, values: &[(String, Option<String>)]) -> Result<Predicate> {
+pub(crate) fn partition_filter(
+    table: &Table,
+    values: &[(String, Option<String>)],
+    zone: &Zone,
+) -> Result<Predicate> {
     let is = |(name, text): &(String, Option<String>)| {
         let column = table.column(name)?;
         let kind = &table.schema().fields[column].data_type.kind;
@@ -185,9 +183,9 @@ pub(crate) fn partition_filter(table: &Table, values: &[(String, Option<String>)
                 "the value for partition column {name} has more digits than {kind}"
             )));
         }
-        let value = text.as_ref().map(|text| parse_value(text, kind)).transpose()?;
-        Ok(value
-            .flatten()
+        let text: ArrayRef = Arc::new(StringArray::from(vec![text.as_deref()]));
+        let assigned = zone.assign(table, RecordBatch::try_from_iter([(name, text)])?)?;
+        Ok(datum_at(&conform(assigned.column(0), kind)?, 0)
             .map_or(Predicate::IsNull(column), |value| Predicate::Compare(column, Comparison::Equal, value)))
     };
     values.iter().map(is).collect::<Result<_>>().map(Predicate::And)

@@ -6,8 +6,14 @@ use tarn_table::{ErrorKind, Result, Table};
 use super::{Arguments, names_column};
 
 pub(super) async fn create(table: &Table, mut arguments: Arguments) -> Result<RecordBatch> {
-    let (name, tag, may_exist) =
-        (arguments.required("branch")?, arguments.text("tag"), arguments.parsed("ignoreIfExists")?);
+    let (name, mut tag) = (arguments.required("branch")?, arguments.text("tag"));
+    let mut may_exist = arguments.parsed("ignoreIfExists")?;
+    // Flink also has `create_branch(table, branch, ignoreIfExists)`.
+    if let Some(flag) = tag.as_ref().and_then(|tag| tag.parse().ok()).filter(|_| may_exist.is_none())
+        && table.tags().await?.iter().all(|known| Some(&known.name) != tag.as_ref())
+    {
+        (tag, may_exist) = (None, Some(flag));
+    }
     match table.create_branch(&name, tag.as_deref()).await {
         Err(error) if error.kind() == ErrorKind::AlreadyExists && may_exist == Some(true) => {}
         created => created?,

@@ -7,7 +7,11 @@ use super::{Arguments, longs};
 use crate::Session;
 use crate::command::text_column;
 
-pub(super) async fn erase(session: &Session, table: &Table, mut arguments: Arguments) -> Result<RecordBatch> {
+pub(super) async fn erase(
+    session: &mut Session,
+    table: &Table,
+    mut arguments: Arguments,
+) -> Result<RecordBatch> {
     let (condition, dry_run) = (&arguments.required("where")?, arguments.parsed("dry_run")?.unwrap_or(false));
     // Made before the table is locked, so that subqueries are read once, and see the rows that will go.
     let mut lines = vec![table.branch("main").await?];
@@ -35,6 +39,9 @@ pub(super) async fn erase(session: &Session, table: &Table, mut arguments: Argum
         .with_help("run it again")),
     };
     let receipt = table.erase(&tests, dry_run).await?;
+    if receipt.resumed {
+        session.warnings.push("an earlier erasure was interrupted; its rows are counted with these".into());
+    }
     let count = |count: usize| longs([Some(count as i64)]);
     let list = |names: &[String], separator| text_column(&[names.join(separator)], Some);
     Ok(RecordBatch::try_from_iter([

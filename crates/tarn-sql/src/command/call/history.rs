@@ -64,6 +64,7 @@ pub(super) async fn rollback(
     session: &mut Session,
     table: &Table,
     mut arguments: Arguments,
+    keeps_history: bool,
 ) -> Result<RecordBatch> {
     let at_watermark = match arguments.parsed::<i64>("watermark")? {
         Some(watermark) => {
@@ -97,7 +98,10 @@ pub(super) async fn rollback(
     let [version] = &Vec::from_iter(targets.into_iter().flatten())[..] else {
         return Err(Error::invalid("a rollback needs exactly one snapshot, tag or timestamp to go back to"));
     };
-    report(session, table.rollback(version).await?)
+    report(
+        session,
+        if keeps_history { table.restore(version).await? } else { table.rollback(version).await? },
+    )
 }
 
 pub(super) fn report(session: &mut Session, rolled_back: RolledBack) -> Result<RecordBatch> {

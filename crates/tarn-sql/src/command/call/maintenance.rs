@@ -116,7 +116,12 @@ pub(super) async fn compact_database(session: &mut Session, mut arguments: Argum
         (arguments.pattern("including_tables", true)?, arguments.pattern("excluding_tables", false)?);
     let minor = is_minor(&mut arguments)?;
     // It says how Flink lays out its job.
-    arguments.text("mode");
+    if let Some(mode) =
+        arguments.text("mode").filter(|mode| !["divided", "combined"].contains(&mode.to_lowercase().as_str()))
+    {
+        return Err(Error::invalid(format!("mode cannot be '{mode}'"))
+            .with_help("give divided or combined, or name the argument that you mean"));
+    }
     arguments.options("table_options", |_| false)?;
     let idle_millis = arguments.duration("partition_idle_time")?;
     let mut tables = session.catalog.all_tables(&wants_database).await?;

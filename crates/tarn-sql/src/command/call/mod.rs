@@ -48,6 +48,7 @@ const PROCEDURES: &[(&str, &str)] = &[
     ("rename_tag", "table tagName|tag targetTagName|target_tag"),
     ("delete_tag", "table tag"),
     ("rollback_to", "table tag snapshot_id"),
+    ("rollback_to_as_latest", "table tag snapshot_id"),
     ("rollback", "table version snapshot tag"),
     ("rollback_to_timestamp", "table timestamp"),
     ("reset_consumer", "table consumer_id|consumerId next_snapshot_id|nextSnapshotId"),
@@ -106,7 +107,7 @@ pub(super) async fn call(
         "delete_tag" => history::delete_tags(&table, arguments).await,
         "reset_consumer" => history::reset_consumer(&table, arguments).await,
         "clear_consumers" => history::clear_consumers(&table, arguments).await,
-        _ => history::rollback(session, &table, arguments).await,
+        _ => history::rollback(session, &table, arguments, *name == "rollback_to_as_latest").await,
     }
 }
 

@@ -5,6 +5,7 @@ use tarn_table::{Error, Result, Table};
 
 use super::{Arguments, longs, names_column};
 use crate::Session;
+use crate::zone::TABLE_ZONE;
 
 pub(super) async fn expire(
     session: &mut Session,
@@ -22,6 +23,9 @@ pub(super) async fn expire(
         ("max_expires", "expiration-max-num"),
     ] {
         options.extend(arguments.text(argument).map(|value| (format!("partition.{option}"), value)));
+    }
+    if !table.schema().options.contains_key(TABLE_ZONE) {
+        options.insert(TABLE_ZONE.into(), session.zone.name.to_string());
     }
     let (expired, timeless) = table.expire_partitions(&options).await?;
     if let Some(example) = timeless.first() {

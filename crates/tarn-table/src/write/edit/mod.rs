@@ -8,8 +8,13 @@
 mod effect;
 mod removal;
 
-use arrow::array::RecordBatch;
+use std::collections::HashSet;
 
+use arrow::array::RecordBatch;
+use arrow::buffer::BooleanBuffer;
+use tarn_format::BinaryRow;
+
+use super::prepare::Kinds;
 use super::{Committed, TableWriter, prepare};
 use crate::commit::{Removal, Replacement};
 use crate::definition::Engine;
@@ -20,6 +25,8 @@ pub struct TableEditor {
     writer: TableWriter,
     old_rows: OldRows,
     base: Option<crate::Snapshot>,
+    /// The primary keys of the inserted rows.
+    inserted: HashSet<BinaryRow>,
 }
 
 impl Table {
@@ -36,7 +43,8 @@ impl Table {
         } else {
             writer.lock = None
         }
-        Ok(TableEditor { writer, old_rows: OldRows::new(&self.layout)?, base: self.latest_snapshot().await? })
+        let (old_rows, base) = (OldRows::new(&self.layout)?, self.latest_snapshot().await?);
+        Ok(TableEditor { writer, old_rows, base, inserted: HashSet::new() })
     }
 }
 
@@ -48,7 +56,13 @@ impl TableEditor {
     /// As [`TableWriter::write`].
     pub async fn insert(&mut self, rows: RecordBatch) -> Result<()> {
         let kinds = vec![RowKind::Insert; rows.num_rows()];
-        self.writer.write_changes(rows, kinds).await
+        let chunk = self.writer.prepare(rows, Kinds::Given(kinds)).await?;
+        let layout = &self.writer.staging.table.layout;
+        if layout.has_key() {
+            let mut key = chunk.encoder(layout, &layout.primary_key());
+            self.inserted.extend((0..chunk.rows).map(|row| key.encode(row).to_row()));
+        }
+        self.writer.push(chunk).await
     }
 
     /// `old` are whole rows as a scan gave them. Each may be edited once.
@@ -60,13 +74,20 @@ impl TableEditor {
                     .all(|column| layout.is_nullable(column) || layout.is_identifying(column));
         let marker_suffices = layout.has_key() && heeds_markers && !layout.options.ignore_delete;
         let old = prepare::as_stored(&layout, &old)?;
-        self.old_rows.add(&old, !marker_suffices)?;
-        // A marker with the row's own times wins the tie, and keeps beating late rows.
-        if marker_suffices {
-            self.writer.push(old.with_kind(RowKind::Delete).without_unused_text()).await
-        } else {
-            Ok(())
+        if layout.orders_by_time() && !marker_suffices && !layout.keeps_group_markers() {
+            self.writer.unmarked_rows += old.rows;
         }
+        // A marker would also take the row that this edit has already inserted for its key.
+        let mut key = old.encoder(&layout, &layout.primary_key());
+        let marked = BooleanBuffer::collect_bool(old.rows, |row| {
+            marker_suffices
+                && (self.inserted.is_empty() || !self.inserted.contains(&key.encode(row).to_row()))
+        });
+        self.old_rows.add(&old.clone().keep(&!&marked)?, true)?;
+        let marked = old.clone().keep(&marked)?;
+        self.old_rows.add(&marked, false)?;
+        // With the row's own times it wins the tie, and keeps beating late rows.
+        self.writer.push(marked.with_kind(RowKind::Delete).without_unused_text()).await
     }
 
     /// `old` is as for [`TableEditor::delete`], and `new` has every column of the same rows, with the same keys.
@@ -87,8 +108,8 @@ impl TableEditor {
         if logs_before {
             self.writer.push(stored.with_kind(RowKind::UpdateBefore).without_unused_text()).await?;
         }
-        let kinds = vec![if logs_before { RowKind::UpdateAfter } else { RowKind::Insert }; new.num_rows()];
-        self.writer.write_changes(new, kinds).await
+        let kind = if logs_before { RowKind::UpdateAfter } else { RowKind::Insert };
+        self.writer.accept(new, Kinds::Always(kind)).await
     }
 
     pub async fn commit(mut self) -> Result<Committed> {

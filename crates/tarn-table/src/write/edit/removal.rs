@@ -164,9 +164,7 @@ impl OldRows {
     ) -> Result<(Vec<DataFile>, Vec<DataFile>)> {
         let layout = &self.layout;
         let mut markers = DataWriter::new(staging, &bucket.id, 0, FileSource::Append);
-        let can_clear =
-            layout.groups().iter().flat_map(|group| &group.values).all(|column| layout.is_nullable(*column));
-        if !layout.groups().is_empty() && can_clear && !layout.options.ignore_delete {
+        if layout.keeps_group_markers() {
             let highest = bucket.files.iter().map(|file| file.max_sequence).max();
             let number = crate::write::sequence::next(highest, Some(staging.table.runtime.now_millis()));
             self.write_deletes(bucket, keys, &mut markers, Some(number)).await?;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tarn_table::{Storage, Table, TableDefinition};
 use tarn_testkit::{JavaPaimon, assert_same_rows, shared};
 
-use crate::support::{commit, definition, rows, runtime};
+use crate::support::{Lake, commit, definition, rows, runtime};
 
 struct Pair {
     java: JavaPaimon,

@@ -1,7 +1,10 @@
 """Wall time, CPU time, peak memory and latency figures (Linux)."""
 
+import json
 import os
-import resource
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +17,10 @@ Figures = dict[str, Any]
 
 BEST_OF_RUNS = 3
 BEST_OF_BUDGET_S = 6
+
+
+class Failed(Exception):
+    """A measured process failed or ran out of time."""
 
 
 def _status_mb(field: str) -> int:
@@ -39,20 +46,15 @@ def timed(work: Callable[[], T]) -> tuple[T, Figures]:
     }
 
 
-def _children_cpu() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
-def timed_child(work: Callable[[], object]) -> Figures:
-    """`cpu_s` is the user and system time of the processes that `work` starts and waits for."""
-    wall, cpu = time.perf_counter(), _children_cpu()
-    work()
-    return {
-        "wall_s": round(time.perf_counter() - wall, 3),
-        "cpu_s": round(_children_cpu() - cpu, 3),
-        "load": _load(),
-    }
+def timed_process(command: list[str], timeout_s: int, stdin: str = "") -> tuple[str, Figures]:
+    """The standard output and figures of a whole process, from its start to its exit."""
+    with tempfile.NamedTemporaryFile("r") as report:
+        launcher = [sys.executable, "-I", "-S", str(Path(__file__).with_name("launch.py"))]
+        launch = [*launcher, report.name, str(timeout_s), *command]
+        done = subprocess.run(launch, input=stdin, capture_output=True, text=True)
+        if done.returncode:
+            raise Failed(f"exit status {done.returncode}: {done.stderr.strip()[-400:]}")
+        return done.stdout, from_outside(json.load(report))
 
 
 def best_of(work: Callable[[], T]) -> tuple[T, Figures]:

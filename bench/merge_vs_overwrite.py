@@ -6,14 +6,15 @@ Usage: python merge_vs_overwrite.py WORK_DIR --tarn PATH [--rows N] [--runs N]
 import argparse
 import json
 import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 
 import oracle
-from measure import BEST_OF_RUNS, Figures, disk_mb, timed_child
+from measure import BEST_OF_RUNS, Figures, disk_mb
+from oracle import quoted
 from peer import paimon_ddl, paimon_options
 from results import Results
+from tarn_cli import Cli, add_tarn_argument
 from workload import COLUMNS, KEY
 
 # These columns have no nulls, so every chosen row really changes.
@@ -23,10 +24,6 @@ NEW_VALUES = {
     "policy_premium": "(policy_premium + 1)::DECIMAL(18,2)",
 }
 SAME_KEY = " AND ".join(f"t.{name} = c.{name}" for name in KEY)
-
-
-def quoted(path: Path) -> str:
-    return "'" + str(path).replace("'", "''") + "'"
 
 
 def write_changes(base: str, changes: str, count: int) -> None:
@@ -51,14 +48,10 @@ def joined_sql(table: str, changes: str) -> str:
     return f"SELECT {columns} FROM {table} t FULL JOIN {changes} c ON {SAME_KEY}"
 
 
-def run_sql(tarn: Path, warehouse: Path, sql: str) -> None:
-    subprocess.run([tarn, "sql", "-w", warehouse, "-c", sql], stdout=subprocess.DEVNULL, check=True)
-
-
 def run_on_copy(tarn: Path, loaded: Path, copy: Path, sql: str) -> Figures:
     shutil.rmtree(copy, ignore_errors=True)
     shutil.copytree(loaded, copy)
-    figures = timed_child(lambda: run_sql(tarn, copy, sql))
+    _, figures = Cli(tarn, copy).sql(sql)
     return figures | {"added_mb": round(disk_mb(copy) - disk_mb(loaded), 1)}
 
 
@@ -83,8 +76,8 @@ def compare(tarn: Path, data: Path, scratch: Path, rows: int, runs: int) -> dict
     base, changes = quoted(data / "base" / "*.parquet"), quoted(scratch / "changes.parquet")
     write_changes(base, changes, rows // 100)
     loaded = scratch / "loaded"
-    run_sql(tarn, loaded, paimon_ddl(paimon_options(stitched=False)))
-    run_sql(tarn, loaded, f"INSERT INTO policies SELECT * FROM {base}")
+    Cli(tarn, loaded).sql(paimon_ddl(paimon_options(stitched=False)))
+    Cli(tarn, loaded).sql(f"INSERT INTO policies SELECT * FROM {base}")
 
     ways = {
         "merge": merge_sql(changes),
@@ -95,7 +88,7 @@ def compare(tarn: Path, data: Path, scratch: Path, rows: int, runs: int) -> dict
     for way, sql in ways.items():
         tries = [run_on_copy(tarn, loaded, scratch / way, sql) for _ in range(runs)]
         best[way] = min(tries, key=lambda figures: figures["cpu_s"])
-        run_sql(tarn, scratch / way, f"COPY policies TO {exports[way]}")
+        Cli(tarn, scratch / way).sql(f"COPY policies TO {exports[way]}")
     verify(base, changes, exports["merge"], exports["overwrite"], rows)
     return best
 
@@ -103,19 +96,17 @@ def compare(tarn: Path, data: Path, scratch: Path, rows: int, runs: int) -> dict
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--tarn", type=Path, required=True, help="a release build of tarn")
+    add_tarn_argument(parser)
     parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--runs", type=int, default=BEST_OF_RUNS, help="the least CPU counts")
     args = parser.parse_args()
-    if not args.tarn.is_file():
-        parser.error(f"no binary at {args.tarn}; run cargo build --release")
     if args.runs < 1:
         parser.error("--runs must be at least 1")
     results = Results(args.work.resolve(), args.rows, "tarn")
     results.require_data()
 
     with tempfile.TemporaryDirectory(dir=results.work) as scratch:
-        best = compare(args.tarn.resolve(), results.data, Path(scratch), args.rows, args.runs)
+        best = compare(args.tarn, results.data, Path(scratch), args.rows, args.runs)
     ratio = round(best["overwrite"]["cpu_s"] / best["merge"]["cpu_s"], 1)
     print(json.dumps({"rows": args.rows, "changed": args.rows // 100, **best, "cpu_ratio": ratio}))
 

@@ -56,23 +56,35 @@ def checksum(table: pa.Table) -> Answer:
     return answer(query(CHECKSUM_SQL, policies=table))
 
 
+def quoted(path: Path) -> str:
+    return "'" + str(path).replace("'", "''") + "'"
+
+
+def fingerprint(db: duckdb.DuckDBPyConnection, source: str | pa.Table) -> Answer:
+    """The row count, and a hash of every value that does not depend on the order of the rows."""
+    rows = db.sql(f"FROM {source}") if isinstance(source, str) else db.from_arrow(source)
+    totals = f"count(*), sum(hash({', '.join(rows.columns)}))"
+    return answer(rows.aggregate(totals).to_arrow_table())
+
+
+def newest(data: Path, patterns: list[str], order: str = "filename") -> str:
+    """A subquery for the last row of each policy in these files."""
+    return f"""(SELECT * EXCLUDE (filename)
+        FROM read_parquet([{", ".join(quoted(data / p) for p in patterns)}], filename = true)
+        QUALIFY row_number() OVER (PARTITION BY company, policy_no ORDER BY {order} DESC) = 1)"""
+
+
 def expected(data: Path) -> dict[str, Answer]:
     db = connect()
-
-    def newest(patterns: list[str], order: str) -> str:
-        return f"""(SELECT * EXCLUDE (filename)
-            FROM read_parquet({[str(data / p) for p in patterns]}, filename = true)
-            QUALIFY row_number()
-                OVER (PARTITION BY company, policy_no ORDER BY {order} DESC) = 1)"""
 
     def ask(source: str, sql: str = CHECKSUM_SQL) -> Answer:
         return answer(db.sql(f"WITH policies AS (FROM {source}) {sql}").to_arrow_table())
 
     db.execute(f"CREATE VIEW agents AS FROM '{data / 'agents.parquet'}'")
-    merged = newest(["base/*.parquet", "upsert/*.parquet"], "filename")
-    stitched = newest([f"stitch/*-{GROUPS[0]}.parquet"], f"{GROUPS[0]}_event_time")
+    merged = newest(data, ["base/*.parquet", "upsert/*.parquet"])
+    stitched = newest(data, [f"stitch/*-{GROUPS[0]}.parquet"], f"{GROUPS[0]}_event_time")
     for group in GROUPS[1:]:
-        source = newest([f"stitch/*-{group}.parquet"], f"{group}_event_time")
+        source = newest(data, [f"stitch/*-{group}.parquet"], f"{group}_event_time")
         stitched += f" FULL JOIN {source} USING (company, policy_no)"
     lookups = f"""SELECT {", ".join(LOOKUP_CHECKED)} FROM policies
         JOIN '{data / "lookups.parquet"}' USING (company, policy_no)"""
@@ -83,7 +95,7 @@ def expected(data: Path) -> dict[str, Answer]:
         "R3": ask(merged, lookups),
         "R4": ask(merged, JOIN_SQL),
         "W3read": ask(stitched),
-        "W4": ask(newest(["small/*.parquet"], "filename")),
+        "W4": ask(newest(data, ["small/*.parquet"])),
     }
 
 

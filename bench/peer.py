@@ -68,10 +68,16 @@ def paimon_options(stitched: bool) -> dict[str, str]:
     return options
 
 
-def paimon_ddl(options: dict[str, str]) -> str:
+def table_ddl(name: str, columns: str, options: dict[str, str], partition: str = "") -> str:
     settings = ", ".join(f"'{key}' = '{value}'" for key, value in options.items())
-    key = ", ".join(KEY)
-    return f"CREATE TABLE policies ({SQL_COLUMNS}, PRIMARY KEY ({key})) WITH ({settings})"
+    partitioned = f" PARTITIONED BY ({partition})" if partition else ""
+    return f"CREATE TABLE {name} ({columns}){partitioned}" + (
+        f" WITH ({settings})" if options else ""
+    )
+
+
+def paimon_ddl(options: dict[str, str]) -> str:
+    return table_ddl("policies", f"{SQL_COLUMNS}, PRIMARY KEY ({', '.join(KEY)})", options)
 
 
 def widen(rows: pa.Table, schema: pa.Schema) -> pa.Table:

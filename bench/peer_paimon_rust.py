@@ -8,6 +8,9 @@ from pypaimon_rust.datafusion import PaimonCatalog, SQLContext, Table
 from peer import Peer, paimon_ddl, paimon_options, widen
 from workload import SCHEMA
 
+# Lets a load write one sorted run per bucket.
+LARGE_BUFFER = {"write.parquet-buffer-size": "1 gb"}
+
 
 class PaimonRust(Peer):
     @cached_property
@@ -21,9 +24,7 @@ class PaimonRust(Peer):
         return PaimonCatalog({"warehouse": str(self.path)}).get_table("default.policies")
 
     def create(self, stitched: bool) -> None:
-        # The larger buffer lets W1 write one sorted run per bucket.
-        options = paimon_options(stitched) | {"write.parquet-buffer-size": "1 gb"}
-        self.context.sql(paimon_ddl(options))
+        self.context.sql(paimon_ddl(paimon_options(stitched) | LARGE_BUFFER))
 
     def upsert(self, rows: pa.Table) -> None:
         builder = self.table.new_batch_write_builder()

@@ -25,9 +25,11 @@ PEERS = {
     "pypaimon": ("peer_pypaimon", "PyPaimon"),
     "delta": ("peer_delta", "Delta"),
     "duckdb": ("peer_duckdb", "DuckDB"),
+    "duckdb-on-tarn": ("peer_duckdb_on_tarn", "DuckDBOnTarn"),
 }
 # The floor cannot merge, so it reads the base rows, before W2.
 FLOOR_STEPS = "W1 R1 R2 R3 R4 W2 W3 W4".split()
+ON_TARN_STEPS = ["R2c", "R4c"]
 
 
 def open_peer(name: str, step: str, tables: Path) -> Peer:
@@ -99,7 +101,7 @@ def run_step(peer: Peer, step: str, data: Path) -> tuple[oracle.Answer | None, F
     if step in steps.LOOKING_UP:
         return look_up(peer, data)
     peer.add_agents(pq.read_table(data / "agents.parquet"))
-    if step == "R4":
+    if step in steps.JOINING:
         rows, figures = best_of(lambda: peer.aggregate(oracle.JOIN_SQL, oracle.JOIN_COLUMNS))
     else:
         rows, figures = best_of(lambda: peer.aggregate(oracle.GROUP_SQL, oracle.GROUP_COLUMNS))
@@ -112,17 +114,22 @@ def main() -> None:
     parser.add_argument("--child", choices=steps.STEPS, help=argparse.SUPPRESS)
     args = parser.parse_args()
     results = steps.open_results(args, args.peer)
+    owner, default = args.peer, FLOOR_STEPS if args.peer == "floor" else steps.STEPS
+    if args.peer == "duckdb-on-tarn":
+        owner, default = "tarn", ON_TARN_STEPS
+        if not set(args.steps or ()).issubset(default):
+            parser.error(f"{args.peer} runs only {' and '.join(default)}")
 
     if step := args.child:
         try:
-            peer = open_peer(args.peer, step, results.tables(args.table_of or args.peer))
+            peer = open_peer(args.peer, step, results.tables(args.table_of or owner))
             answer, figures = run_step(peer, step, results.data)
         except Exception as error:  # what a peer refuses is a result
             answer, figures = None, {"error": f"{type(error).__name__}: {error}"[:400]}
         results.record(step, figures, None if args.peer == "floor" else answer)
         return
 
-    for step in steps.chosen(args, FLOOR_STEPS if args.peer == "floor" else steps.STEPS):
+    for step in steps.chosen(args, default):
         try:
             command = [sys.executable, *sys.argv, "--child", step]
             subprocess.run(command, timeout=args.timeout, check=True)

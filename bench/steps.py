@@ -2,6 +2,9 @@
 
 import argparse
 import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -9,13 +12,15 @@ import pyarrow.parquet as pq
 from results import Results
 from workload import files
 
-STEPS = "W1 W2 R1 R2 R3 R4 C1 R1c R2c R3c W3 W3read W4".split()  # c: after compaction
+STEPS = "W1 W2 R1 R2 R3 R4 C1 R1c R2c R3c R4c W3 W3read W4".split()  # c: after compaction
 INPUT_FOLDERS = {"W1": "base", "W2": "upsert", "W3": "stitch", "W4": "small"}
 CREATING = {"W1", "W3", "W4"}
 WRITING = {*INPUT_FOLDERS, "C1"}
 SCANNING = {"R1", "R1c", "W3read"}
 LOOKING_UP = {"R3", "R3c"}
+JOINING = {"R4", "R4c"}
 LOOKUP_BUDGET_S = 20
+LIVE_FILES = "live-files.json"  # in Tarn's warehouse: the data files that C1 left
 
 
 def table_of(step: str) -> str:
@@ -44,6 +49,20 @@ def prepare_folder(step: str, tables: Path) -> Path:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
     return folder
+
+
+@contextmanager
+def scratch_folder(work: Path) -> Iterator[Path]:
+    """A folder in the work directory that is deleted afterwards."""
+    work.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=work) as folder:
+        yield Path(folder).resolve()
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
 
 
 def argument_parser(description: str | None) -> argparse.ArgumentParser:

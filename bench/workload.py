@@ -11,6 +11,7 @@ Files in one folder sort in commit order. No key repeats within a file.
 """
 
 import argparse
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -163,6 +164,13 @@ def _rows(
     return pa.table(arrays, schema=pa.schema(SCHEMA.field(name) for name in arrays))
 
 
+def base_parts(rows: int) -> Iterator[pa.Table]:
+    """The rows of `base/`, a file at a time."""
+    rng = np.random.default_rng(1)
+    for ids in np.array_split(rng.permutation(rows), 8):
+        yield _rows(rng, ids, 0, GROUPS)
+
+
 def _save(table: pa.Table, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     pq.write_table(
@@ -190,9 +198,8 @@ def _stitch(data: Path, rows: int) -> None:
 
 
 def generate(data: Path, rows: int) -> None:
-    rng = np.random.default_rng(1)
-    for part, ids in enumerate(np.array_split(rng.permutation(rows), 8)):
-        _save(_rows(rng, ids, 0, GROUPS), data / "base" / f"{part:02}.parquet")
+    for part, table in enumerate(base_parts(rows)):
+        _save(table, data / "base" / f"{part:02}.parquet")
 
     rng = np.random.default_rng(2)
     known, size = rows, rows // 40

@@ -7,7 +7,7 @@ import oracle
 from oracle import quoted
 from peer import paimon_options, table_ddl
 
-UPSERTS = 4
+UPSERTS = 3
 
 # Column -> its type and its value. `k` numbers a row's key, and `n` the row among all commits.
 Columns = dict[str, tuple[str, str]]

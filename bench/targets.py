@@ -8,6 +8,7 @@ from results import failed
 from shape_data import SHAPES
 
 PAIMON_PEERS = ["java", "java-write-only", "paimon-rust", "pypaimon"]
+NOT_RUN = "not run"
 UNITS = {"wall_s": "s", "p50_ms": "ms", "disk_mb": "MB", "ns_per_row": "ns a row"}
 # A write has no answer of its own: it is right if this step, which reads what it wrote, is.
 READ_BY = {"W1": "R1", "W2": "R1", "C1": "R1c", "W3": "W3read"}
@@ -17,7 +18,7 @@ READ_BY = {"W1": "R1", "W2": "R1", "C1": "R1c", "W3": "W3read"}
 class Figure:
     source: str
     value: float | None = None
-    problem: str = "not run"  # why there is no value
+    problem: str = ""  # why there is no value
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Latest:
     def figure(self, peer: str, rows: int, step: str, field: str = "wall_s") -> Figure:
         line = self.lines.get((peer, rows, step))
         if line is None:
-            return Figure(peer)
+            return Figure(peer, problem=NOT_RUN)
         reading = self.lines.get((peer, rows, READ_BY.get(step)), {})
         if failed(line) or reading.get("correct") is False:
             return Figure(peer, problem="failed" if "error" in line else "wrong answer")
@@ -100,7 +101,8 @@ def _policies(latest: Latest, rows: int) -> Iterator[Target]:
     yield compare("R3 look-up, median", rows, "R3", ["paimon-rust"], 1 / 50, "p50_ms")
 
     read, written = (latest.figure("floor", rows, step).value for step in ("R1", "W1"))
-    both = Figure("floor R1 + W1", read + written if read and written else None)
+    source = "floor R1 + W1"
+    both = Figure(source, read + written) if read and written else Figure(source, problem=NOT_RUN)
     yield Target("C1 full compaction", "s", latest.figure("tarn", rows, "C1"), both, 1.3)
 
     for step in "W1", "W2", "C1", "W3", "W4":

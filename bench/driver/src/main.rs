@@ -16,7 +16,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use serde::Deserialize;
 use tarn_catalog::{Catalog, DEFAULT_DATABASE, TableName};
 use tarn_sql::Session;
-use tarn_table::Runtime;
+use tarn_table::{Runtime, RuntimeBuilder};
 
 use measure::{Figures, Stopwatch};
 
@@ -28,6 +28,8 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[derive(Deserialize)]
 struct Request {
     warehouse: String,
+    /// In bytes.
+    memory_limit: Option<usize>,
     #[serde(default)]
     setup: Vec<String>,
     #[serde(default)]
@@ -50,7 +52,8 @@ enum Work {
 #[tokio::main]
 async fn main() -> Result<()> {
     let request: Request = serde_json::from_reader(std::io::stdin())?;
-    let mut session = Session::new(Catalog::open(&request.warehouse, Runtime::builder().build()?)?)?;
+    let runtime = request.memory_limit.into_iter().fold(Runtime::builder(), RuntimeBuilder::memory_limit);
+    let mut session = Session::new(Catalog::open(&request.warehouse, runtime.build()?)?)?;
     for sql in &request.setup {
         session.query(sql).await?;
     }

@@ -7,6 +7,7 @@
 mod binary_row;
 mod datum;
 mod deletion_vector;
+mod file_index;
 mod manifest;
 mod partition;
 mod schema;
@@ -18,6 +19,7 @@ use std::fmt;
 pub use binary_row::{BinaryRow, RowWriter, bucket_of};
 pub use datum::Datum;
 pub use deletion_vector::{DeletionRange, DeletionVector};
+pub use file_index::{ColumnIndex, FileIndex, IndexKind};
 pub use manifest::{DataFile, EntryKind, FileSource, IndexFile, ManifestEntry, ManifestFile, Stats};
 pub use partition::PartitionNaming;
 pub use schema::{SchemaId, TableSchema};

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use arrow::datatypes::SchemaRef;
+use bytes::Bytes;
 use object_store::path::Path;
 use tarn_format::{SchemaId, Snapshot, TableSchema};
 
@@ -43,26 +44,36 @@ impl Table {
     }
 
     pub async fn open(name: &str, storage: Storage, runtime: Arc<Runtime>) -> Result<Self> {
-        let layout = Layout::new(Self::read_schema(name, &storage).await?, &runtime.extensions)
-            .map_err(|error| error.within(format!("cannot read {name}")))?;
-        Ok(Self::new(name, storage, runtime, layout))
+        let path = newest_schema_path(name, &storage).await?;
+        let bytes = storage.read(&path).await?;
+        // A table that is dropped and made again has other bytes under the same name.
+        let parsed = match runtime.cache.get::<(Bytes, Arc<Layout>)>(&path).filter(|parsed| parsed.0 == bytes)
+        {
+            Some(parsed) => parsed,
+            None => {
+                let layout = Layout::new(decode_schema(&path, &bytes)?, &runtime.extensions)
+                    .map_err(|error| error.within(format!("cannot read {name}")))?;
+                let size = 8 * bytes.len();
+                runtime.cache.put(path, (bytes, Arc::new(layout)), size)
+            }
+        };
+        Ok(Self::new(name, storage, runtime, parsed.1.clone()))
     }
 
     /// The newest schema, even of a table whose features [`Table::open`] refuses.
     pub async fn read_schema(name: &str, storage: &Storage) -> Result<TableSchema> {
-        match storage.list_numbered("schema", "schema-").await?.last() {
-            Some(id) => load_schema(storage, SchemaId(*id)).await,
-            None => Err(Error::new(ErrorKind::NotFound, format!("table {name} does not exist"))),
-        }
+        let path = newest_schema_path(name, storage).await?;
+        decode_schema(&path, &storage.read(&path).await?)
     }
 
-    fn new(name: &str, storage: Storage, runtime: Arc<Runtime>, layout: Layout) -> Self {
+    fn new(name: &str, storage: Storage, runtime: Arc<Runtime>, layout: impl Into<Arc<Layout>>) -> Self {
+        let layout = layout.into();
         let schemas = HashMap::from([(layout.schema.id, Arc::new(layout.schema.clone()))]);
         Self {
             name: name.into(),
             storage,
             runtime,
-            layout: Arc::new(layout),
+            layout,
             pinned: None,
             other_schemas: Arc::new(Mutex::new(schemas)),
         }
@@ -239,7 +250,18 @@ pub(crate) fn schema_path(storage: &Storage, id: SchemaId) -> Result<Path> {
 
 async fn load_schema(storage: &Storage, id: SchemaId) -> Result<TableSchema> {
     let path = schema_path(storage, id)?;
-    TableSchema::decode(&storage.read(&path).await?).map_err(|cause| {
+    decode_schema(&path, &storage.read(&path).await?)
+}
+
+async fn newest_schema_path(name: &str, storage: &Storage) -> Result<Path> {
+    match storage.list_numbered("schema", "schema-").await?.last() {
+        Some(id) => schema_path(storage, SchemaId(*id)),
+        None => Err(Error::new(ErrorKind::NotFound, format!("table {name} does not exist"))),
+    }
+}
+
+fn decode_schema(path: &Path, bytes: &[u8]) -> Result<TableSchema> {
+    TableSchema::decode(bytes).map_err(|cause| {
         let kind = if cause.to_string().contains("not supported") {
             ErrorKind::Unsupported
         } else {

@@ -25,7 +25,10 @@ impl Command {
         let shown = |batch| Outcome::Rows(Rows::of(batch));
         let catalog = session.catalog.clone();
         Ok(match self {
-            Self::Query(query) => Outcome::Rows(session.plan(query, Order::Any).await?.run().await?),
+            Self::Query(query) => Outcome::Rows(match session.look_up(&query).await? {
+                Some(rows) => rows,
+                None => session.plan(query, Order::Any).await?.run().await?,
+            }),
             Self::Use(name) => {
                 session.database = catalog.find_database(&name).await?;
                 done(format!("Using database {}", session.database))

@@ -5,6 +5,7 @@ mod builder;
 mod create;
 mod cursor;
 mod edit;
+mod point;
 mod statements;
 mod types;
 mod view;
@@ -15,6 +16,7 @@ use tarn_table::{Error, Result, SchemaChange, TableDefinition};
 
 pub(crate) use builder::Sql;
 pub(crate) use edit::{Action, Edit, Tokens, Values, When};
+pub(crate) use point::{Constant, PointQuery};
 pub(crate) use types::scalar_type;
 
 use crate::OutputFormat;

@@ -14,7 +14,7 @@ use futures::future::{BoxFuture, FutureExt, TryFutureExt};
 use futures::stream::{self, BoxStream, StreamExt};
 use tarn_table::{Predicate, Result};
 
-use super::exec::ScanExec;
+use super::exec::{Input, ScanExec};
 use super::{Relation, filter, lower_case};
 
 pub(super) type Batches = BoxStream<'static, Result<RecordBatch>>;
@@ -119,6 +119,13 @@ impl TableProvider for Computed {
                 .map(move |batch| Ok(batch?.project(&projection)?))
                 .boxed()
         };
-        Ok(Arc::new(ScanExec::new("SystemScan", facts, schema, 1, Precision::Absent, Box::new(read))))
+        Ok(Arc::new(ScanExec::new(
+            "SystemScan",
+            facts,
+            schema,
+            1,
+            Precision::Absent,
+            Input::Streams(Arc::new(read)),
+        )))
     }
 }

@@ -7,30 +7,44 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::stats::{Precision, Statistics};
 use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::metrics::{
-    BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput,
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, apply_expression_roots};
+use datafusion::physical_plan::filter_pushdown::{
+    ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation,
 };
+use datafusion::physical_plan::metrics::{
+    BaselineMetrics, Count, ExecutionPlanMetricsSet, Metric, MetricValue, MetricsSet, RecordOutput,
+};
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
 use futures::stream::{BoxStream, StreamExt};
 
+use super::table::TableRead;
 use crate::error::to_datafusion;
 use crate::query::rename;
 
-type Open = Box<dyn Fn(usize) -> BoxStream<'static, tarn_table::Result<RecordBatch>> + Send + Sync>;
+type Open = dyn Fn(usize) -> BoxStream<'static, tarn_table::Result<RecordBatch>> + Send + Sync;
+
+#[derive(Clone)]
+pub(super) enum Input {
+    Streams(Arc<Open>),
+    Table(Box<TableRead>),
+}
+
+#[derive(Clone)]
 
 pub(super) struct ScanExec {
     name: &'static str,
     /// What EXPLAIN shows.
     facts: Vec<(&'static str, String)>,
     rows: Precision<usize>,
-    open: Open,
+    input: Input,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
@@ -42,7 +56,7 @@ impl ScanExec {
         schema: SchemaRef,
         partitions: usize,
         rows: Precision<usize>,
-        open: Open,
+        input: Input,
     ) -> Self {
         let partitioning = Partitioning::UnknownPartitioning(partitions);
         let properties = PlanProperties::new(
@@ -55,10 +69,18 @@ impl ScanExec {
             name,
             facts,
             rows,
-            open,
+            input,
             properties: Arc::new(properties),
             metrics: ExecutionPlanMetricsSet::new(),
         }
+    }
+
+    fn table(&self) -> Option<&TableRead> {
+        if let Input::Table(read) = &self.input { Some(read) } else { None }
+    }
+
+    fn reading(&self, read: TableRead) -> Self {
+        Self { input: Input::Table(Box::new(read)), ..self.clone() }
     }
 }
 
@@ -93,9 +115,46 @@ impl ExecutionPlan for ScanExec {
 
     fn apply_expressions(
         &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
+        apply_expression_roots(self.table().into_iter().flat_map(|read| &read.runtime_filters), visit)
+    }
+
+    fn handle_child_pushdown_result(
+        &self,
+        _: FilterPushdownPhase,
+        offered: ChildPushdownResult,
+        _: &ConfigOptions,
+    ) -> Result<FilterPushdownPropagation<Arc<dyn ExecutionPlan>>> {
+        let read = self
+            .table()
+            .and_then(|read| read.with_filters(offered.parent_filters.iter().map(|offer| &offer.filter)));
+        let updated_node =
+            read.map(|read| Arc::new(Self { rows: self.rows.to_inexact(), ..self.reading(read) }) as _);
+        Ok(FilterPushdownPropagation { updated_node, ..FilterPushdownPropagation::all_unsupported(offered) })
+    }
+
+    /// A recursive query runs its plan again, and what a join learnt the last time no longer holds.
+    fn reset_state(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
+        let mut fresh = Self::clone(&self);
+        if let Input::Table(read) = &mut fresh.input {
+            read.runtime_filters.clear();
+        }
+        Ok(Arc::new(fresh))
+    }
+
+    fn try_swapping_with_projection(
+        &self,
+        projection: &ProjectionExec,
+    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        let is_done = self.facts.iter().any(|(name, _)| *name == "members");
+        let Some((read, members)) = self.table().filter(|_| !is_done).and_then(|read| read.under(projection))
+        else {
+            return Ok(None);
+        };
+        let mut scan = self.reading(read);
+        scan.facts.push(("members", members.to_string()));
+        Ok(Some(Arc::new(ProjectionExec::try_new(projection.expr().to_vec(), Arc::new(scan))?)))
     }
 
     fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
@@ -104,7 +163,11 @@ impl ExecutionPlan for ScanExec {
 
     fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let (schema, metrics) = (self.schema(), BaselineMetrics::new(&self.metrics, partition));
-        let batches = (self.open)(partition).map(move |batch| {
+        let batches = match &self.input {
+            Input::Streams(open) => open(partition),
+            Input::Table(read) => read.open(partition),
+        };
+        let batches = batches.map(move |batch| {
             batch
                 .and_then(|batch| rename(&batch, &schema))
                 .map(|batch| batch.record_output(&metrics))
@@ -114,7 +177,13 @@ impl ExecutionPlan for ScanExec {
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
-        Some(self.metrics.clone_inner())
+        let mut metrics = self.metrics.clone_inner();
+        for (name, value) in self.table().into_iter().flat_map(TableRead::counts) {
+            let count = Count::new();
+            count.add(value as usize);
+            metrics.push(Arc::new(Metric::new(MetricValue::Count { name: name.into(), count }, None)));
+        }
+        Some(metrics)
     }
 
     fn statistics_from_inputs(

@@ -12,7 +12,7 @@ use futures::stream::{self, StreamExt};
 use tarn_ingest::{FileSet, ReadOptions};
 use tarn_table::{Field, Result, arrow_field};
 
-use super::exec::ScanExec;
+use super::exec::{Input, ScanExec};
 use super::{Relation, lower_case};
 use crate::error::blocking;
 use crate::query::{Order, Passthrough};
@@ -100,7 +100,7 @@ impl TableProvider for Files {
             Arc::new(self.schema.project(&projection)?),
             partitions,
             Precision::Absent,
-            Box::new(open),
+            Input::Streams(Arc::new(open)),
         )))
     }
 }

@@ -1,6 +1,6 @@
 //! From DataFusion's filters to the table engine's.
 
-use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use datafusion::scalar::ScalarValue;
 use tarn_table::{Comparison, Predicate, datum_at};
@@ -11,17 +11,20 @@ const MAX_LISTED_VALUES: usize = 100;
 /// A predicate that every matching row passes, and whether only those rows pass it.
 pub(crate) fn translate(expr: &Expr, schema: &Schema) -> Option<(Predicate, bool)> {
     let exact = |predicate| Some((predicate, true));
-    let position = |expr: &Expr| schema.index_of(&expr.try_as_col()?.name).ok();
-    let compare = |column: &Expr, comparison, value: &ScalarValue| {
-        let column = position(column)?;
-        // Floats are left to DataFusion, whose rules for NaN and -0.0 are the ones that count.
-        let comparable =
-            value.data_type() == *schema.field(column).data_type() && !value.data_type().is_floating();
-        Some(Predicate::Compare(
-            column,
-            comparison,
-            datum_at(&value.to_array().ok().filter(|_| comparable)?, 0)?,
-        ))
+    let test =
+        |subject: &Expr, test: &dyn Fn(usize, &DataType) -> Option<Predicate>| match locate(subject, schema)?
+        {
+            (column, path, of) if path.is_empty() => test(column, of),
+            (column, path, of) => Some(Predicate::Member(column, path, Box::new(test(0, of)?))),
+        };
+    let compare = |subject: &Expr, comparison, value: &ScalarValue| {
+        test(subject, &|column, of| {
+            // Floats are left to DataFusion, whose rules for NaN and -0.0 are the ones that count.
+            let value = Some(value).filter(|value| value.data_type() == *of && !of.is_floating())?;
+            let value =
+                if *of == DataType::Utf8 { value.cast_to(&DataType::Utf8View).ok()? } else { value.clone() };
+            Some(Predicate::Compare(column, comparison, datum_at(&value.to_array().ok()?, 0)?))
+        })
     };
     match expr {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => {
@@ -40,20 +43,45 @@ pub(crate) fn translate(expr: &Expr, schema: &Schema) -> Option<(Predicate, bool
             _ => None,
         },
         Expr::InList(list) if list.list.len() <= MAX_LISTED_VALUES => {
-            let test = if list.negated { Comparison::NotEqual } else { Comparison::Equal };
+            let comparison = if list.negated { Comparison::NotEqual } else { Comparison::Equal };
             let parts = list
                 .list
                 .iter()
-                .map(|value| compare(&list.expr, test, value.as_literal()?))
+                .map(|value| compare(&list.expr, comparison, value.as_literal()?))
                 .collect::<Option<_>>()?;
             exact(if list.negated { Predicate::And(parts) } else { Predicate::Or(parts) })
         }
-        Expr::IsNull(column) => exact(Predicate::IsNull(position(column)?)),
-        Expr::IsNotNull(column) => exact(Predicate::IsNotNull(position(column)?)),
-        Expr::Column(_) => exact(compare(expr, Comparison::Equal, &true.into())?),
+        Expr::IsNull(subject) => exact(test(subject, &|column, _| Some(Predicate::IsNull(column)))?),
+        Expr::IsNotNull(subject) => exact(test(subject, &|column, _| Some(Predicate::IsNotNull(column)))?),
+        Expr::Column(_) | Expr::ScalarFunction(_) => exact(compare(expr, Comparison::Equal, &true.into())?),
         Expr::Not(column) => exact(compare(column, Comparison::Equal, &false.into())?),
         _ => None,
     }
+}
+
+/// A column, the path to a member of it, which is empty for the column itself, and that member's type.
+fn locate<'a>(expr: &Expr, schema: &'a Schema) -> Option<(usize, Vec<usize>, &'a DataType)> {
+    let Expr::ScalarFunction(call) = expr else {
+        return schema
+            .column_with_name(&expr.try_as_col()?.name)
+            .map(|(column, field)| (column, Vec::new(), field.data_type()));
+    };
+    let (row, names) = call.args.split_first().filter(|_| call.name() == "get_field")?;
+    follow(locate(row, schema)?, names.iter().map(Expr::as_literal))
+}
+
+/// Steps from a ROW into the members with these names.
+pub(super) fn follow<'a, 'b>(
+    (column, mut path, mut of): (usize, Vec<usize>, &'a DataType),
+    names: impl Iterator<Item = Option<&'b ScalarValue>>,
+) -> Option<(usize, Vec<usize>, &'a DataType)> {
+    for name in names {
+        let DataType::Struct(members) = of else { return None };
+        let (position, member) = members.find(name?.try_as_str()??)?;
+        path.push(position);
+        of = member.data_type();
+    }
+    Some((column, path, of))
 }
 
 fn comparison(operator: Operator) -> Option<Comparison> {

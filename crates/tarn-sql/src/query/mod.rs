@@ -9,6 +9,7 @@ mod condition;
 mod dialect;
 mod floats;
 mod operands;
+mod point;
 mod relations;
 mod result_names;
 mod set_operations;

@@ -91,13 +91,13 @@ impl Staging {
             vectors,
             self.table.layout.mode.wide_vectors,
         )?;
-        self.table.storage.write(&path, bytes).await.map(|()| file)
+        self.write(&path, bytes).await.map(|()| file)
     }
 
     pub(crate) async fn write_hashes(&self, bucket: &BucketId, hashes: &[i32]) -> Result<IndexFile> {
         let (name, path) = self.reserve("index", "", |name| self.table.index_path(name))?;
         let (file, bytes) = IndexFile::of_hashes(bucket.partition.clone(), bucket.bucket, name, hashes);
-        self.table.storage.write(&path, bytes).await.map(|()| file)
+        self.write(&path, bytes).await.map(|()| file)
     }
 
     /// `None` for no files.
@@ -106,9 +106,7 @@ impl Staging {
             return Ok(None);
         }
         let (name, path) = self.reserve("index-manifest", "", |name| self.table.manifest_path(name))?;
-        self.table
-            .storage
-            .write(&path, IndexFile::encode_all(files).map_err(Error::unsupported)?)
+        self.write(&path, IndexFile::encode_all(files).map_err(Error::unsupported)?)
             .await
             .map(|()| Some(name))
     }

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use futures::future::try_join_all;
+use futures::future::join_all;
 use object_store::path::Path;
 use tarn_format::{BinaryRow, Datum, EntryKind, ManifestEntry, ManifestFile, Snapshot, Stats};
 
 use crate::definition::Layout;
+use crate::file::Staging;
 use crate::metadata::{Entry, fold_entries};
 use crate::{Result, Table};
 
@@ -23,12 +24,14 @@ pub(super) struct Lists {
     pub(super) paths: Vec<Path>,
 }
 
+/// Also syncs the staged files.
 pub(super) async fn write(
-    table: &Table,
+    staging: &Staging,
     parent: Option<&Snapshot>,
     delta: &super::Delta,
     merge_all: bool,
 ) -> Result<Lists> {
+    let table = &staging.table;
     let mut base = table.manifests(parent).await?;
     let merging = base.split_off(if merge_all { 0 } else { merge_from(&table.layout, &base) });
     let merged = fold_entries(table.entries(&merging, |_| true).await?);
@@ -42,7 +45,7 @@ pub(super) async fn write(
         Ok((output.list(base)?, output.list(delta)?, changelog, output))
     });
     let (base, delta, changelog, mut output) = encoded.await?;
-    Ok(Lists { base, delta, changelog: changelog.map(|(name, _)| name), paths: output.store().await? })
+    Ok(Lists { base, delta, changelog: changelog.map(|(name, _)| name), paths: output.store(staging).await? })
 }
 
 /// The index from which manifests are merged. Only a suffix keeps adds and deletes in order.
@@ -74,17 +77,17 @@ impl Output {
         Self { table: table.clone(), prefix: table.runtime.new_id(), files: Vec::new() }
     }
 
-    /// Stores all or none, and returns their paths.
-    pub(crate) async fn store(&mut self) -> Result<Vec<Path>> {
+    /// Stores all or none, syncs them together with the staged files, and returns their paths.
+    pub(crate) async fn store(&mut self, staging: &Staging) -> Result<Vec<Path>> {
         let (storage, files) = (&self.table.storage, std::mem::take(&mut self.files));
         self.prefix = self.table.runtime.new_id();
         let paths: Vec<Path> = files.iter().map(|(path, _)| path.clone()).collect();
-        match try_join_all(
-            files.into_iter().map(|(path, bytes)| async move { storage.write(&path, bytes).await }),
-        )
-        .await
-        {
-            Ok(_) => Ok(paths),
+        // Each write runs to its end, so that none appears after the others are discarded.
+        let written =
+            join_all(files.into_iter().map(|(path, bytes)| async move { staging.write(&path, bytes).await }))
+                .await;
+        match written.into_iter().collect::<Result<()>>().and(staging.sync().await) {
+            Ok(()) => Ok(paths),
             Err(error) => {
                 storage.discard(paths).await;
                 Err(error)

@@ -29,7 +29,7 @@ pub(crate) use overwrite::{Removal, Replacement};
 pub(crate) use publish::net_rows;
 
 use crate::file::Staging;
-use crate::metadata::{BucketId, apply_entries, fold_entries};
+use crate::metadata::{apply_entries, fold_entries};
 use crate::{CommitLock, Error, ErrorKind, Result, Table};
 
 const MAX_ATTEMPTS: usize = 1000;
@@ -153,13 +153,13 @@ impl Change {
                     delta.index.write(staging, latest, &delta.entries, self.replaces_partitions()).await?
                 }
             };
-            let lists = manifests::write(table, latest, &delta, self.merges_manifests).await?;
+            let lists = manifests::write(staging, latest, &delta, self.merges_manifests).await?;
             let snapshot = self.snapshot(&newest, latest, &delta, &lists, index_manifest);
             self.named = delta
                 .entries
                 .into_iter()
                 .chain(delta.changelog)
-                .map(|entry| entry.file.name)
+                .flat_map(|entry| entry.file.extra_files.into_iter().chain([entry.file.name]))
                 .chain(index_files)
                 .collect();
             if publish::publish(table, &snapshot).await? {
@@ -259,9 +259,7 @@ impl Change {
     async fn check_files_remain(&self, table: &Table) -> Result<()> {
         let added =
             self.known_entries().chain(&self.delta.changelog).filter(|entry| entry.kind == EntryKind::Add);
-        let paths = added
-            .map(|entry| table.data_path(&BucketId::of(entry), &entry.file))
-            .collect::<Result<Vec<_>>>()?;
+        let paths = added.map(|entry| table.paths_of(entry)).collect::<Result<Vec<_>>>()?.concat();
         let check = |path| async move {
             let gone = || {
                 Error::new(ErrorKind::Conflict, format!("/{path} was deleted before it could be committed"))

@@ -5,6 +5,7 @@
 //! later one gives way. Only in a table that looks rows up, where a write also changes what older
 //! files mean, does it hold the lock throughout.
 
+mod cluster;
 mod markers;
 mod plan;
 mod rewrite;
@@ -16,6 +17,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tarn_format::{BinaryRow, CommitKind, EntryKind, Snapshot, SnapshotId};
 
 use crate::commit::{Change, Delta};
+use crate::definition::{Clustering, Curve};
 use crate::file::Staging;
 use crate::metadata::{BucketId, LiveFiles, Vectors, apply_entries};
 use crate::scan::partition_matches;
@@ -47,6 +49,24 @@ impl Table {
         self.compact_partitions(partitions, Extent::AsNeeded, "tarn").await
     }
 
+    /// Sorts all rows of an append table's matching partitions by `columns`, which are split by commas.
+    /// Without a curve, one is picked for their number.
+    pub async fn cluster(
+        &self,
+        partitions: Option<&Predicate>,
+        columns: &str,
+        curve: Option<Curve>,
+    ) -> Result<Compacted> {
+        let clustering =
+            Clustering::new(self.schema(), &format!("cannot sort {}", self.name()), columns, curve)?;
+        self.compact_partitions(partitions, Extent::Clustered(&clustering), "tarn").await
+    }
+
+    /// Writes the data files again whose file indexes are not those that the options ask for.
+    pub async fn rewrite_file_indexes(&self, partitions: Option<&Predicate>) -> Result<Compacted> {
+        self.compact_partitions(partitions, Extent::Indexes, "tarn").await
+    }
+
     /// Merges all manifests, which drops the entries of files that are gone. Returns the new snapshot.
     pub async fn compact_manifests(&self) -> Result<Option<SnapshotId>> {
         let table = self.reopen_if_altered().await?;
@@ -59,7 +79,7 @@ impl Table {
     async fn compact_partitions(
         &self,
         partitions: Option<&Predicate>,
-        extent: Extent,
+        extent: Extent<'_>,
         author: &'static str,
     ) -> Result<Compacted> {
         self.check_writable()?;
@@ -81,11 +101,12 @@ impl Table {
                     ))
                 })
                 .await?;
-            let compacted = self
-                .reopen_if_altered()
-                .await?
-                .compact_buckets(live, &vectors, extent, author, &mut lock)
-                .await?;
+            let newest = self.reopen_if_altered().await?;
+            if matches!(extent, Extent::Clustered(_)) && newest.schema().fields != self.schema().fields {
+                return Err(Error::invalid(format!("the columns of {} changed meanwhile", self.name()))
+                    .with_help("run it again"));
+            }
+            let compacted = newest.compact_buckets(live, &vectors, extent, author, &mut lock).await?;
             Ok(if compacted.snapshot.is_some() { compacted } else { promoted })
         };
         let mut attempt = 1;
@@ -175,7 +196,7 @@ impl Table {
         &self,
         live: LiveFiles,
         vectors: &Vectors,
-        extent: Extent,
+        extent: Extent<'_>,
         author: &'static str,
         lock: &mut Option<CommitLock>,
     ) -> Result<Compacted> {
@@ -216,11 +237,14 @@ pub(crate) async fn promote(
 /// As many tasks run at once as there are cores for, and memory for their open runs.
 async fn run_all(staging: &Staging, tasks: Vec<Task>) -> Result<Delta> {
     let table = &staging.table;
-    let runs_each =
-        tasks.iter().map(|task| task.inputs.len()).max().unwrap_or(1).clamp(1, rewrite::fan_in(table));
+    // An append table's files are read one after another.
+    let open_runs = |task: &Task| if table.layout.has_key() { task.inputs.len() } else { 1 };
+    let runs_each = tasks.iter().map(open_runs).max().unwrap_or(1).clamp(1, rewrite::fan_in(table));
+    let per_core = if tasks.iter().any(|task| task.clustering.is_some()) { 1 } else { 2 };
     let at_once = (table.runtime.memory.open_runs(table.layout.width()) / runs_each)
-        .clamp(1, 2 * table.runtime.threads());
-    let runs: Vec<_> = tasks.into_iter().map(|task| task.run(staging)).collect();
+        .min(tasks.len())
+        .clamp(1, per_core * table.runtime.threads());
+    let runs: Vec<_> = tasks.into_iter().map(|task| task.run(staging, at_once)).collect();
     stream::iter(runs).buffer_unordered(at_once).try_collect().await
 }
 

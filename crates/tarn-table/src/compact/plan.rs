@@ -9,18 +9,22 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use tarn_format::{DataFile, DeletionRange};
 
-use crate::definition::{Changelog, Layout};
+use crate::definition::{Changelog, Clustering, Layout};
 use crate::file::DataWriter;
 use crate::merge::newest_first;
 use crate::metadata::{BucketId, Entry, Vectors};
 use crate::{Result, Table};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Extent {
+#[derive(Clone, Copy)]
+pub(super) enum Extent<'a> {
     AsNeeded,
     /// In full, but only the buckets that were written since their last full compaction.
     Unsettled,
     Full,
+    /// Every file of an append table, into this order.
+    Clustered(&'a Clustering),
+    /// Each file on its own, if it has other indexes than the options ask for.
+    Indexes,
 }
 
 /// The work on one bucket: a plain value, so that any process can run it.
@@ -41,6 +45,8 @@ pub(super) struct Task {
     pub(super) stale: BTreeSet<String>,
     /// Writes a changelog, for which rows from this level up are the keys' earlier state.
     pub(super) logs_against: Option<i32>,
+    /// The order that an append table's rows are put in.
+    pub(super) clustering: Option<Clustering>,
 }
 
 impl Task {
@@ -57,6 +63,7 @@ impl Task {
             vectors: entries.iter().filter_map(|entry| vectors.get(&entry.file.name)).cloned().collect(),
             stale: BTreeSet::new(),
             logs_against: None,
+            clustering: None,
         }
     }
 
@@ -69,11 +76,24 @@ impl Task {
         bucket: &BucketId,
         entries: &[Entry],
         vectors: &Vectors,
-        extent: Extent,
+        extent: Extent<'_>,
     ) -> Result<Vec<Self>> {
         let (layout, mut task) = (&table.layout, Self::new(bucket, entries, vectors));
         let files = by_age(entries);
-        for file in files.iter().filter(|_| extent != Extent::AsNeeded) {
+        if matches!(extent, Extent::Indexes) {
+            let mut tasks = Vec::new();
+            for file in files {
+                if !table.is_indexed_as_wanted(bucket, file).await? {
+                    tasks.push(Self {
+                        level: file.level,
+                        stale: [file.name.clone()].into(),
+                        ..task.taking(&[file])
+                    });
+                }
+            }
+            return Ok(tasks);
+        }
+        for file in files.iter().filter(|_| !matches!(extent, Extent::AsNeeded)) {
             let written_with = table.schema_of(file.schema_id).await?;
             let may_have_ended = layout.lifetime.as_ref().is_some_and(|lifetime| {
                 lifetime.may_end_in(layout, &written_with, file, table.runtime.now_millis())
@@ -94,7 +114,24 @@ impl Task {
             };
             return Ok(Vec::from_iter(task.merging(layout, &runs, count)));
         }
+        task.clustering = if let Extent::Clustered(clustering) = extent {
+            Some(clustering)
+        } else {
+            layout.skipping.clustering.as_ref()
+        }
+        .cloned();
         let is_stale = |file: &&DataFile| task.stale.contains(&file.name);
+        if let Some(clustering) = task.clustering.as_ref().filter(|_| !matches!(extent, Extent::AsNeeded)) {
+            let start = format!("{}-", clustering.file_kind(table.schema()));
+            let is_done = |file: &&DataFile| {
+                file.name.starts_with(&start) && !is_stale(file) && !matches!(extent, Extent::Clustered(_))
+            };
+            let inputs: Vec<_> =
+                files.into_iter().filter(|file| !(is_done(file) && is_large(table, file))).collect();
+            return Ok(Vec::from_iter(
+                (inputs.len() > 1 || !inputs.iter().all(is_done)).then(|| task.taking(&inputs)),
+            ));
+        }
         let stretches = files.split(|file| is_large(table, file) && !is_stale(file));
         let picked = stretches.map(|small| match extent {
             Extent::AsNeeded => {

@@ -25,12 +25,15 @@ pub(super) fn fan_in(table: &Table) -> usize {
 }
 
 impl Task {
-    pub(super) async fn run(self, staging: &Staging) -> Result<Delta> {
+    /// `at_once` tasks share the memory.
+    pub(super) async fn run(self, staging: &Staging, at_once: usize) -> Result<Delta> {
         let (table, mut delta, mut sink) = (&staging.table, Delta::default(), Sink::new(&self, staging));
         if self.is_settled(table) {
             return Ok(delta);
         }
-        let mut outputs = if self.older.is_empty() {
+        let mut outputs = if let Some(clustering) = &self.clustering {
+            self.cluster(staging, clustering, table.runtime.memory.sort_bytes() / at_once).await?
+        } else if self.older.is_empty() {
             self.rewrite(staging, &mut sink).await?
         } else {
             let (outputs, vectors) = self.look_up(staging, &mut sink).await?;
@@ -64,7 +67,7 @@ impl Task {
         Ok(delta)
     }
 
-    fn vectors(&self) -> Vectors {
+    pub(super) fn vectors(&self) -> Vectors {
         Arc::new(self.vectors.iter().map(|range| (range.data_file.clone(), range.clone())).collect())
     }
 
@@ -133,7 +136,7 @@ impl Task {
         while section.runs.len() > fan_in.saturating_sub(levelled.len()).max(1) {
             let mut runs = Vec::new();
             for neighbours in section.runs.chunks(fan_in) {
-                let mut scratch = DataWriter::new(staging, &self.bucket, 0, FileSource::Compact);
+                let mut scratch = DataWriter::scratch(staging, &self.bucket);
                 let mut chunks = merge_section(
                     table,
                     self.bucket.clone(),

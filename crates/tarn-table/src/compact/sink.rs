@@ -16,7 +16,7 @@ use crate::merge::{Chunk, Side, Window, difference};
 
 /// What becomes of one window.
 pub(super) struct Sorted {
-    rows: Chunk,
+    pub(super) rows: Chunk,
     markers: Option<Chunk>,
     changelog: Option<Chunk>,
 }

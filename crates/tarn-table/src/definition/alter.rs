@@ -8,7 +8,7 @@ use tarn_format::{Field, TableSchema, TypeKind};
 
 use super::known_options::{check_spelling, field_option};
 use super::options::split_list;
-use super::{COLUMN_LISTS, Layout, check_columns, complete_options, respell_option, support};
+use super::{COLUMN_LISTS, Layout, check_columns, complete_options, respell_option, skipping, support};
 use crate::runtime::Extensions;
 use crate::values::{conform, default_text, same_name, widens};
 use crate::{Error, Result};
@@ -214,6 +214,16 @@ fn follow_in_options(schema: &mut TableSchema, name: &str, new_name: Option<&str
             None if COLUMN_LISTS.contains(&key.as_str()) && mentions(&value) && new_name.is_none() => {
                 return in_use();
             }
+            None if let Some((before, column, after)) =
+                skipping::column_option(&key).filter(|(_, column, _)| *column == name) =>
+            {
+                if new_name.is_none() {
+                    continue;
+                }
+                (format!("{before}{}{after}", replace(column)), value)
+            }
+            // Java Paimon refuses an empty list.
+            None if skipping::lists_columns(&key) && replace(&value).is_empty() => continue,
             None if COLUMN_LISTS.contains(&key.as_str()) || key.ends_with(".columns") => {
                 (key, replace(&value))
             }

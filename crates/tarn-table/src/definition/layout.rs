@@ -9,6 +9,7 @@ use super::aggregators::{Aggregator, Function};
 use super::lifetime::Lifetime;
 use super::mode::Mode;
 use super::options::{Options, StatsMode, Stored, split_list};
+use super::skipping::Skipping;
 use super::{find_column, find_columns, known_options, support};
 use crate::runtime::Extensions;
 use crate::values::{arrow_field, wall_clock};
@@ -41,6 +42,7 @@ pub(crate) struct Layout {
     pub(crate) lifetime: Option<Lifetime>,
     pub(crate) row_kind: Option<usize>,
     pub(crate) stats_modes: Vec<StatsMode>,
+    pub(crate) skipping: Skipping,
 }
 
 /// How the rows of one key become one row.
@@ -98,6 +100,7 @@ impl Layout {
         let mode = Mode::parse(stored, !key.is_empty(), matches!(engine, Engine::FirstRow))?;
         let mut layout = Self {
             aggregators: Vec::new(),
+            skipping: Skipping::parse(&schema),
             removes_on_delete: removes_on_delete == Some(true),
             moves_keys: !key.is_empty()
                 && schema.partition_keys.iter().any(|column| !schema.primary_keys.contains(column)),

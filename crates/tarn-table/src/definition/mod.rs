@@ -8,6 +8,7 @@ mod lifetime;
 mod meaning;
 mod mode;
 mod options;
+mod skipping;
 mod support;
 
 use std::collections::BTreeMap;
@@ -21,6 +22,9 @@ pub(crate) use layout::{Engine, Layout};
 pub(crate) use mode::Changelog;
 pub use options::parse_duration;
 pub(crate) use options::{BucketMode, StatsMode, Stored};
+
+pub(crate) use skipping::Clustering;
+pub use skipping::Curve;
 
 use crate::runtime::Extensions;
 use crate::values::same_name;
@@ -223,7 +227,11 @@ fn respell_option(schema: &TableSchema, key: String, value: String) -> Result<(S
             (format!("fields.{}.list-agg-delimiter", list(column)?), value)
         }
         Some((column, suffix)) => (format!("fields.{}.{suffix}", list(column)?), value.trim().into()),
-        None if COLUMN_LISTS.contains(&key.as_str()) => {
+        None if let Some((before, column, after)) = skipping::column_option(&key) => (
+            format!("{before}{}{after}", list(column).unwrap_or_else(|_| column.into())),
+            value.trim().into(),
+        ),
+        None if COLUMN_LISTS.contains(&key.as_str()) || skipping::lists_columns(&key) => {
             let value = list(&value)?;
             (key, value)
         }

@@ -67,7 +67,7 @@ const BIND_WRITERS: &[(&str, Option<&str>)] = &[
 
 /// Options that a table stays correct without, but that a user who sets them counts on.
 const NOT_ACTED_ON: &[(&str, Option<&str>)] =
-    &[("clustering.columns", None), ("file.format", Some("parquet")), ("manifest.format", Some("avro"))];
+    &[("file.format", Some("parquet")), ("manifest.format", Some("avro"))];
 
 pub(super) fn lacking(feature: &str) -> Error {
     Error::unsupported(format!("{feature} is not supported"))
@@ -158,7 +158,7 @@ pub(super) fn check_writable(layout: &Layout) -> Result<()> {
 }
 
 pub(super) fn check_creatable(layout: &Layout) -> Result<()> {
-    check_new_options(Stored(&layout.schema.options))?;
+    check_new_options(layout, Stored(&layout.schema.options))?;
     check_coherent(layout)
 }
 
@@ -166,16 +166,13 @@ pub(super) fn check_creatable(layout: &Layout) -> Result<()> {
 pub(super) fn check_altered(before: &Layout, after: &Layout) -> Result<()> {
     let mut changed = after.schema.options.clone();
     changed.retain(|key, value| before.schema.options.get(key) != Some(value));
-    check_new_options(Stored(&changed))?;
+    check_new_options(after, Stored(&changed))?;
     check_coherent(after)
 }
 
-fn check_new_options(stored: Stored<'_>) -> Result<()> {
+fn check_new_options(layout: &Layout, stored: Stored<'_>) -> Result<()> {
     refuse_any(stored, NOT_ACTED_ON, "setting ")?;
-    if let Some(key) = stored.0.keys().find(|key| key.starts_with("file-index.") && key.ends_with(".columns"))
-    {
-        return Err(lacking(&format!("setting '{key}'")));
-    }
+    stored.0.keys().try_for_each(|key| super::skipping::check(&layout.schema, key))?;
     stored.choice("file.compression", &["zstd", "snappy", "gzip", "lz4", "none", "uncompressed"]).map(drop)
 }
 

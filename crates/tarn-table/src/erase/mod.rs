@@ -126,6 +126,7 @@ impl Table {
         let replacements = rewrite::rewrite_files(&history, affected).await?;
         history.replace(&replacements, &mut receipt).await?;
         self.sweep(&journal, &mut receipt).await?;
+        self.runtime.cache.clear();
         self.storage.delete(&path).await?;
         receipt.unreached.push(
             "backups, exports and other tables made from these rows; the sources that they came from".into(),

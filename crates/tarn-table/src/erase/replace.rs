@@ -51,7 +51,7 @@ impl History {
             if replaced == stored {
                 continue;
             }
-            replacer.output.store().await?;
+            replacer.output.store(&replacer.staging).await?;
             table.storage.write(&version.path, format!("{replaced:#}")).await?;
             match (&version.tag, self.lines[version.line].storage.branch()) {
                 (_, Some(branch)) => receipt.branches.extend(

@@ -149,5 +149,5 @@ async fn rewrite(table: &Table, stored: &StoredFile, replacement: &mut Replaceme
     if !table.layout.has_key() {
         sequence::count_rows(&mut replacement.files, file.min_sequence);
     }
-    Ok(())
+    staging.sync().await
 }

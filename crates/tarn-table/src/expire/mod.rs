@@ -11,7 +11,7 @@ mod still_read;
 use std::collections::{BTreeMap, BTreeSet};
 
 use object_store::path::Path;
-use tarn_format::{EntryKind, Snapshot, SnapshotId};
+use tarn_format::{EntryKind, ManifestEntry, Snapshot, SnapshotId};
 
 pub(crate) use orphans::may_be_orphan;
 pub(crate) use partitions::PartitionExpiry;
@@ -191,7 +191,7 @@ impl Table {
     }
 
     /// A file and its extra files, unless it lies outside the table.
-    pub(crate) fn paths_of(&self, entry: &Entry) -> Result<Vec<Path>> {
+    pub(crate) fn paths_of(&self, entry: &ManifestEntry) -> Result<Vec<Path>> {
         let names = entry
             .file
             .extra_files

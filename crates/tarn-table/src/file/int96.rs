@@ -48,7 +48,7 @@ pub(super) fn reveal(chunk: &mut ColumnCloseResult, column: ColumnDescPtr) -> Re
         .set_data_page_offset(written.data_page_offset())
         .set_dictionary_page_offset(written.dictionary_page_offset())
         .build()?;
-    chunk.column_index = None;
+    (chunk.column_index, chunk.bloom_filter) = (None, None);
     Ok(())
 }
 

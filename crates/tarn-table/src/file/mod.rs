@@ -2,19 +2,27 @@
 //!
 //! A primary-key file holds `_KEY_<name>…, _SEQUENCE_NUMBER, _VALUE_KIND`, then every table column.
 
-mod encoder;
-mod footer;
+mod counts;
+mod decode;
+mod encode;
+mod index;
 mod int96;
 mod orc;
-mod parquet_reader;
 mod parquet_schema;
 mod reader;
 mod stats;
 mod writer;
 
+pub(crate) use counts::Counters;
+pub use counts::ScanCounts;
 pub(crate) use int96::decode_int96;
 pub(crate) use reader::{FileReader, ReadRequest, row_group_keys};
 pub(crate) use writer::{DataWriter, Staging};
+
+/// How the footers of our own files start to name their writer.
+const CREATOR: &str = "tarn version";
+/// The least that a reader decodes of a column. Smaller pages compress worse.
+const PAGE_ROWS: usize = 4096;
 
 const KEY_PREFIX: &str = "_KEY_";
 const SEQUENCE_COLUMN: &str = "_SEQUENCE_NUMBER";

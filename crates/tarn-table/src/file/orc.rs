@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use arrow::buffer::BooleanBuffer;
 use bytes::Bytes;
 use object_store::path::Path;
 use orc_rust::projection::ProjectionMask;
 use orc_rust::schema::TimestampPrecision;
 use orc_rust::{ArrowReader, ArrowReaderBuilder};
-use tarn_format::{DataFile, DeletionVector, TableSchema};
+use tarn_format::{DataFile, TableSchema};
 
 use super::reader::{Mapping, ReadRequest, Slot, decode_guarded};
 use crate::merge::Chunk;
@@ -26,8 +27,8 @@ struct Decoder {
     /// columns that need them are read that way, by a reader of their own.
     lanes: Vec<(Vec<Slot>, ArrowReader<Bytes>)>,
     request: ReadRequest,
-    deleted: Option<Arc<DeletionVector>>,
-    rows_read: u64,
+    allowed: Option<BooleanBuffer>,
+    rows_read: usize,
     rows_left: u64,
 }
 
@@ -38,8 +39,12 @@ impl OrcReader {
         file: &DataFile,
         written_with: Arc<TableSchema>,
         request: &ReadRequest,
-        deleted: Option<Arc<DeletionVector>>,
+        allowed: Option<BooleanBuffer>,
     ) -> Result<Self> {
+        if let Some(counters) = &request.counters {
+            counters.opened(&file.name, 0);
+            counters.read(0, file.row_count as usize);
+        }
         let bytes = table.storage.read(&path).await?;
         let (layout, file, request) = (table.layout.clone(), file.clone(), request.clone());
         let decoder = decode_guarded(table, &path, move || {
@@ -71,7 +76,7 @@ impl OrcReader {
                 mapping,
                 lanes,
                 request,
-                deleted,
+                allowed,
                 rows_read: 0,
                 rows_left: file.row_count,
             }))
@@ -114,9 +119,11 @@ impl Decoder {
             rows,
             self.lanes.iter().zip(&batches).flat_map(|((slots, _), batch)| slots.iter().zip(batch.columns())),
         )?;
-        let wanted =
-            self.request.wanted(&self.mapping.layout, &chunk, self.deleted.as_deref(), self.rows_read)?;
-        self.rows_read += rows as u64;
+        let mut wanted = self.request.wanted(&self.mapping.layout, &chunk)?;
+        if let Some(allowed) = &self.allowed {
+            wanted = &wanted & &allowed.slice(self.rows_read, rows);
+        }
+        self.rows_read += rows;
         chunk.keep(&wanted)
     }
 }

@@ -1,11 +1,12 @@
 //! The Parquet schema of a data file. It must be Java Paimon's exactly: Java trusts the table's types
 //! over the file's, and would read microseconds as milliseconds without complaint.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use parquet::basic::{LogicalType, Repetition, TimeUnit, Type as Physical};
 use parquet::errors::Result;
-use parquet::schema::types::{Type, TypePtr};
+use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 use tarn_format::{DataType, Field, TypeKind};
 
 use super::{KEY_PREFIX, KIND_COLUMN, SEQUENCE_COLUMN};
@@ -31,6 +32,16 @@ pub(super) fn file_fields(layout: &Layout) -> Vec<Field> {
 
 pub(super) fn message(fields: &[Field]) -> Result<TypePtr> {
     Type::group_type_builder("paimon_schema").with_fields(members(fields)?).build().map(Arc::new)
+}
+
+/// The leaf columns of each top-level field.
+pub(super) fn leaves_by_field(schema: &SchemaDescriptor) -> Vec<Range<usize>> {
+    let mut leaves = vec![0..0; schema.root_schema().get_fields().len()];
+    for leaf in 0..schema.num_columns() {
+        let range = &mut leaves[schema.get_column_root_idx(leaf)];
+        *range = if range.end == 0 { leaf } else { range.start }..leaf + 1;
+    }
+    leaves
 }
 
 fn members(fields: &[Field]) -> Result<Vec<TypePtr>> {

@@ -2,19 +2,21 @@
 //!
 //! Columns are followed by id to the schema that the file was written with, then found by name.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType as Arrow, Int8Type, Int64Type};
 use object_store::path::Path;
-use tarn_format::{DataFile, Datum, DeletionVector, TableSchema, TypeKind};
+use tarn_format::{DataFile, Datum, TableSchema, TypeKind};
 
+use super::decode::ParquetReader;
 use super::orc::OrcReader;
-use super::parquet_reader::ParquetReader;
-use super::{KEY_PREFIX, KIND_COLUMN, SEQUENCE_COLUMN};
+use super::{Counters, KEY_PREFIX, KIND_COLUMN, SEQUENCE_COLUMN};
 use crate::definition::Layout;
 use crate::lookup::KeySet;
 use crate::merge::{Chunk, Sequence, key_range};
@@ -37,7 +39,12 @@ pub(crate) struct ReadRequest {
     pub(crate) keys: Option<Arc<KeySet>>,
     /// Rows that these delete are not returned.
     pub(crate) vectors: Vectors,
+    /// Rows at other positions of the file are not returned.
+    pub(crate) rows: Option<Range<u64>>,
+    /// By column: the only members of a ROW that are needed, each as a path of positions. Others may be null.
+    pub(crate) members: Arc<BTreeMap<usize, Vec<Vec<usize>>>>,
     pub(crate) chunk_rows: usize,
+    pub(crate) counters: Option<Arc<Counters>>,
 }
 
 impl ReadRequest {
@@ -52,25 +59,43 @@ impl ReadRequest {
         }
     }
 
-    /// Which rows of `chunk` to return. It has the filtered columns, and starts at row `start` of its file.
-    pub(super) fn wanted(
+    /// Which rows of `chunk` have wanted keys.
+    pub(super) fn wanted(&self, layout: &Layout, chunk: &Chunk) -> Result<BooleanBuffer> {
+        match (&self.keys, &self.key_filter) {
+            (Some(keys), _) => keys.find(chunk),
+            (None, Some(filter)) => filter.evaluate(layout, chunk.rows, &chunk.columns),
+            (None, None) => Ok(BooleanBuffer::new_set(chunk.rows)),
+        }
+    }
+
+    /// The only rows of `file` to return, going by position: its indexes, its deletion vector and the range.
+    async fn allowed(
         &self,
-        layout: &Layout,
-        chunk: &Chunk,
-        deleted: Option<&DeletionVector>,
-        start: u64,
-    ) -> Result<BooleanBuffer> {
-        let passing = match (&self.keys, &self.key_filter) {
-            (Some(keys), _) => keys.find(chunk)?,
-            (None, Some(filter)) => filter.evaluate(layout, chunk.rows, &chunk.columns)?,
-            (None, None) => BooleanBuffer::new_set(chunk.rows),
-        };
-        Ok(match deleted {
-            Some(deleted) => BooleanBuffer::collect_bool(chunk.rows, |row| {
-                passing.value(row) && !deleted.deletes(start + row as u64)
-            }),
-            None => passing,
-        })
+        table: &Table,
+        bucket: &BucketId,
+        file: &DataFile,
+        written_with: &TableSchema,
+    ) -> Result<Option<BooleanBuffer>> {
+        let filter = Predicate::all(self.key_filter.iter().chain(&self.value_filter).cloned());
+        let indexed = table.indexed_rows(bucket, file, written_with, filter.as_ref()).await?;
+        let vector = self.vectors.get(&file.name);
+        if self.rows.is_none() && vector.is_none() {
+            return Ok(indexed);
+        }
+        let (rows, range) = (file.row_count as usize, self.rows.clone().unwrap_or(0..file.row_count));
+        let mut allowed = BooleanBufferBuilder::new(rows);
+        for (end, is_allowed) in [(range.start as usize, false), (range.end as usize, true), (rows, false)] {
+            allowed.append_n(end.min(rows).saturating_sub(allowed.len()), is_allowed);
+        }
+        if let Some(vector) = vector {
+            let deleted = table.deletion_vector(vector).await?;
+            deleted
+                .rows()
+                .take_while(|row| *row < file.row_count)
+                .for_each(|row| allowed.set_bit(row as usize, false));
+        }
+        let allowed = allowed.finish();
+        Ok(Some(indexed.map_or(allowed.clone(), |indexed| &indexed & &allowed)))
     }
 }
 
@@ -104,7 +129,8 @@ impl Mapping {
         let require = |name: &str| {
             find(name).ok_or_else(|| Error::corrupt(&file.name, format!("it has no column {name}")))
         };
-        let mut columns = request.key_filter.as_ref().map(Predicate::columns).unwrap_or_default();
+        let mut columns: Vec<usize> =
+            request.key_filter.iter().chain(&request.value_filter).flat_map(Predicate::columns).collect();
         columns.extend(&request.columns);
         let mut slots = Vec::new();
         for column in columns {
@@ -202,6 +228,8 @@ pub(crate) struct FileReader {
 enum Format {
     Parquet(Box<ParquetReader>),
     Orc(OrcReader),
+    /// No row is wanted, so the file is not opened.
+    Skipped,
 }
 
 impl FileReader {
@@ -213,16 +241,14 @@ impl FileReader {
     ) -> Result<Self> {
         let path = table.data_path(bucket, file)?;
         let written_with = table.schema_of(file.schema_id).await?;
-        let deleted = match request.vectors.get(&file.name) {
-            Some(range) => Some(Arc::new(table.deletion_vector(range).await?)),
-            None => None,
-        };
+        let allowed = request.allowed(table, bucket, file, &written_with).await?;
         let format = match path.extension() {
+            _ if allowed.as_ref().is_some_and(|allowed| allowed.count_set_bits() == 0) => Format::Skipped,
             Some("parquet") => Format::Parquet(Box::new(
-                ParquetReader::open(table, path.clone(), file, &written_with, request, deleted).await?,
+                ParquetReader::open(table, path.clone(), file, &written_with, request, allowed).await?,
             )),
             Some("orc") => {
-                Format::Orc(OrcReader::open(table, path.clone(), file, written_with, request, deleted).await?)
+                Format::Orc(OrcReader::open(table, path.clone(), file, written_with, request, allowed).await?)
             }
             other => {
                 return Err(Error::unsupported(format!(
@@ -242,6 +268,7 @@ impl FileReader {
         match &mut self.format {
             Format::Parquet(reader) => reader.next().await.map_err(|error| blame(&self.path, error)),
             Format::Orc(reader) => reader.next().await,
+            Format::Skipped => Ok(None),
         }
     }
 
@@ -249,7 +276,7 @@ impl FileReader {
     pub(crate) fn skip_to(&mut self, filter: &Predicate) -> u64 {
         match &mut self.format {
             Format::Parquet(reader) => reader.skip_to(filter),
-            Format::Orc(_) => 0,
+            Format::Orc(_) | Format::Skipped => 0,
         }
     }
 }

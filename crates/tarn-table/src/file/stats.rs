@@ -3,6 +3,7 @@
 use parquet::basic::LogicalType;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::statistics::{Statistics, ValueStatistics};
+use parquet::schema::types::ColumnDescriptor;
 use tarn_format::{BinaryRow, Datum, Stats, TypeKind};
 
 use crate::definition::StatsMode;
@@ -10,26 +11,33 @@ use crate::scan::Bounds;
 
 /// The bounds of a scalar column's chunk, where `kind` is the type it was written as.
 pub(super) fn chunk_bounds(chunk: &ColumnChunkMetaData, kind: &TypeKind) -> Bounds {
+    let Some(stats) = chunk.statistics() else { return Bounds::default() };
+    Bounds { rows: chunk.num_values().try_into().ok(), ..bounds_of(stats, chunk.column_descr(), kind) }
+}
+
+/// How many nanoseconds a timestamp column counts in.
+pub(super) fn nanos_per_count(column: &ColumnDescriptor) -> Option<i128> {
+    let Some(LogicalType::Timestamp(stored)) = column.logical_type_ref() else { return None };
+    Some(match stored.unit {
+        parquet::basic::TimeUnit::MILLIS => 1_000_000,
+        parquet::basic::TimeUnit::MICROS => 1_000,
+        parquet::basic::TimeUnit::NANOS => 1,
+    })
+}
+
+/// Without the number of rows.
+pub(super) fn bounds_of(stats: &Statistics, column: &ColumnDescriptor, kind: &TypeKind) -> Bounds {
     fn ends<T>(
         stats: &ValueStatistics<T>,
         convert: impl Fn(&T) -> Option<Datum>,
     ) -> (Option<Datum>, Option<Datum>) {
         (stats.min_opt().and_then(&convert), stats.max_opt().and_then(&convert))
     }
-    let Some(stats) = chunk.statistics() else { return Bounds::default() };
-    let integer = |n: i64| match (kind, chunk.column_descr().logical_type_ref()) {
-        (TypeKind::Decimal(..), _) => Some(Datum::Decimal(n.into())),
-        (TypeKind::Timestamp(_) | TypeKind::TimestampLtz(_), Some(LogicalType::Timestamp(stored))) => {
-            Some(Datum::Timestamp(
-                i128::from(n)
-                    * match stored.unit {
-                        parquet::basic::TimeUnit::MILLIS => 1_000_000,
-                        parquet::basic::TimeUnit::MICROS => 1_000,
-                        parquet::basic::TimeUnit::NANOS => 1,
-                    },
-            ))
+    let integer = |n: i64| match kind {
+        TypeKind::Decimal(..) => Some(Datum::Decimal(n.into())),
+        TypeKind::Timestamp(_) | TypeKind::TimestampLtz(_) => {
+            Some(Datum::Timestamp(i128::from(n) * nanos_per_count(column)?))
         }
-        (TypeKind::Timestamp(_) | TypeKind::TimestampLtz(_), _) => None,
         _ => Some(Datum::Int(n)),
     };
     let (min, max) = match (stats, kind) {
@@ -47,13 +55,7 @@ pub(super) fn chunk_bounds(chunk: &ColumnChunkMetaData, kind: &TypeKind) -> Boun
         (Statistics::ByteArray(stats), _) => ends(stats, |bytes| Some(Datum::Bytes(bytes.data().into()))),
         _ => (None, None),
     };
-    Bounds {
-        min,
-        max,
-        nulls: stats.null_count_opt(),
-        rows: chunk.num_values().try_into().ok(),
-        is_exact: false,
-    }
+    Bounds { min, max, nulls: stats.null_count_opt(), rows: None, is_exact: false }
 }
 
 /// The bounds of two sets of rows together.
@@ -94,7 +96,7 @@ pub(super) fn manifest_stats<'a>(
 }
 
 /// Bounds of at most `length` characters or bytes. A cut maximum is raised, so that it still bounds.
-fn truncate(min: &[u8], max: &[u8], length: usize, is_text: bool) -> Option<(Vec<u8>, Vec<u8>)> {
+pub(super) fn truncate(min: &[u8], max: &[u8], length: usize, is_text: bool) -> Option<(Vec<u8>, Vec<u8>)> {
     fn cut<T: Copy>(
         units: impl Iterator<Item = T>,
         length: usize,

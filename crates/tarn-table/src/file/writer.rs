@@ -5,9 +5,11 @@ use std::sync::{Arc, Mutex};
 use object_store::path::Path;
 use tarn_format::{DataFile, FileSource};
 
-use super::encoder::FileEncoder;
+use super::encode::FileEncoder;
+use super::index::{self, IndexBuilder};
 use crate::merge::Chunk;
 use crate::metadata::BucketId;
+use crate::storage::Unsynced;
 use crate::{Result, Table};
 
 /// Small enough to skip by, large enough to compress well.
@@ -19,11 +21,17 @@ pub(crate) struct Staging {
     pub(crate) table: Table,
     prefix: Arc<str>,
     paths: Arc<Mutex<Vec<Path>>>,
+    unsynced: Arc<Unsynced>,
 }
 
 impl Staging {
     pub(crate) fn new(table: &Table) -> Self {
-        Self { table: table.clone(), prefix: table.runtime.new_id().into(), paths: Arc::default() }
+        Self {
+            table: table.clone(),
+            prefix: table.runtime.new_id().into(),
+            paths: Arc::default(),
+            unsynced: Arc::default(),
+        }
     }
 
     fn paths(&self) -> std::sync::MutexGuard<'_, Vec<Path>> {
@@ -44,6 +52,15 @@ impl Staging {
         Ok((name, path))
     }
 
+    pub(crate) async fn write(&self, path: &Path, bytes: Vec<u8>) -> Result<()> {
+        self.table.storage.write_new(path, bytes, &self.unsynced).await
+    }
+
+    /// Makes all that was written durable. No snapshot may name a file before that.
+    pub(crate) async fn sync(&self) -> Result<()> {
+        self.table.storage.sync(&self.unsynced).await
+    }
+
     /// Deletes every staged file that `keep`, given its name, does not want.
     pub(crate) async fn discard_except(&self, keep: impl Fn(&str) -> bool) {
         let unwanted =
@@ -62,11 +79,12 @@ pub(crate) struct DataWriter {
     level: i32,
     source: FileSource,
     /// How the names of its files start.
-    kind: &'static str,
+    kind: String,
+    is_indexed: bool,
     row_group: Vec<Chunk>,
     row_group_rows: usize,
     row_group_bytes: usize,
-    encoder: Option<FileEncoder>,
+    encoder: Option<(FileEncoder, IndexBuilder)>,
     files: Vec<DataFile>,
 }
 
@@ -78,7 +96,8 @@ impl DataWriter {
             bucket,
             level,
             source,
-            kind: "data",
+            kind: "data".into(),
+            is_indexed: true,
             row_group: Vec::new(),
             row_group_rows: 0,
             row_group_bytes: 0,
@@ -89,7 +108,21 @@ impl DataWriter {
 
     /// Its files may repeat keys.
     pub(crate) fn changelog(staging: &Staging, bucket: &BucketId) -> Self {
-        Self { kind: "changelog", ..Self::new(staging, bucket, 0, FileSource::Append) }
+        Self {
+            kind: "changelog".into(),
+            is_indexed: false,
+            ..Self::new(staging, bucket, 0, FileSource::Append)
+        }
+    }
+
+    /// Its files are read again and never committed.
+    pub(crate) fn scratch(staging: &Staging, bucket: &BucketId) -> Self {
+        Self { is_indexed: false, ..Self::new(staging, bucket, 0, FileSource::Compact) }
+    }
+
+    /// `kind` must start with `data-`.
+    pub(crate) fn named(self, kind: String) -> Self {
+        Self { kind, ..self }
     }
 
     /// The size at which a file is closed.
@@ -128,24 +161,42 @@ impl DataWriter {
         let table = &self.staging.table;
         let (layout, target) = (table.layout.clone(), Self::target_bytes(table));
         let (chunks, encoder) = (std::mem::take(&mut self.row_group), self.encoder.take());
+        let (rows, is_indexed) = (self.row_group_rows, self.is_indexed);
         (self.row_group_rows, self.row_group_bytes) = (0, 0);
         let step = table.runtime.compute(move || {
-            let mut encoder = encoder.map_or_else(|| FileEncoder::new(layout, &chunks), Ok)?;
+            let (mut encoder, mut indexes) = match encoder {
+                Some(open) => open,
+                None => {
+                    let indexes =
+                        if is_indexed { IndexBuilder::new(&layout) } else { IndexBuilder::default() };
+                    (FileEncoder::new(layout, rows)?, indexes)
+                }
+            };
             if !chunks.is_empty() {
                 encoder.write_row_group(&chunks)?;
+                indexes.add(&chunks);
             }
             Ok(if last || encoder.size() >= target {
-                (None, Some(encoder.finish()?))
+                (None, Some((encoder.finish()?, indexes.finish()?)))
             } else {
-                (Some(encoder), None)
+                (Some((encoder, indexes)), None)
             })
         });
         let finished;
         (self.encoder, finished) = step.await?;
-        if let Some((bytes, file)) = finished {
+        if let Some(((bytes, mut file), index)) = finished {
             let (name, path) =
-                self.staging.reserve(self.kind, ".parquet", |name| table.bucket_path(&self.bucket, name))?;
-            table.storage.write(&path, bytes).await?;
+                self.staging.reserve(&self.kind, ".parquet", |name| table.bucket_path(&self.bucket, name))?;
+            self.staging.write(&path, bytes).await?;
+            match index {
+                Some(index) if index.len() > table.layout.skipping.embedded_bytes => {
+                    file.extra_files.push(format!("{name}{}", index::ENDING));
+                    let path = table.bucket_path(&self.bucket, &file.extra_files[0])?;
+                    self.staging.paths().push(path.clone());
+                    self.staging.write(&path, index).await?;
+                }
+                small => file.embedded_index = small,
+            }
             self.files.push(DataFile {
                 name,
                 level: self.level,

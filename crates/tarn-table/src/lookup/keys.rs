@@ -12,6 +12,9 @@ use crate::definition::Layout;
 use crate::merge::{Chunk, key_range};
 use crate::{Predicate, Result, datum_at};
 
+/// So few keys are each sought in the page index, and not as one range.
+pub(crate) const FEW_KEYS: usize = 32;
+
 /// Keys as files are sorted by them: without the partition columns.
 #[derive(Debug)]
 pub(crate) struct KeySet {
@@ -20,6 +23,8 @@ pub(crate) struct KeySet {
     keys: HashSet<Box<[u8]>>,
     /// The least and the greatest.
     range: Option<(Vec<Datum>, Vec<Datum>)>,
+    /// Every key, while they are few.
+    listed: Vec<Vec<Datum>>,
 }
 
 impl KeySet {
@@ -31,6 +36,7 @@ impl KeySet {
             converter: RowConverter::new(fields.collect())?,
             keys: HashSet::new(),
             range: None,
+            listed: Vec::new(),
         })
     }
 
@@ -67,7 +73,12 @@ impl KeySet {
                 None => (min, max),
             });
         }
-        self.keys.extend(keys.iter().map(|key| key.data().into()));
+        self.keys.reserve(chunk.rows);
+        for (row, key) in keys.iter().enumerate() {
+            if self.keys.insert(key.data().into()) && self.keys.len() <= FEW_KEYS {
+                self.listed.push(values(row));
+            }
+        }
         Ok(())
     }
 
@@ -84,6 +95,12 @@ impl KeySet {
     pub(crate) fn bounds(&self) -> Predicate {
         let columns = &self.layout.key;
         match &self.range {
+            Some(_) if self.len() <= FEW_KEYS => Predicate::Or(
+                self.listed
+                    .iter()
+                    .map(|key| Predicate::row_is(columns, key.iter().cloned().map(Some).collect()))
+                    .collect(),
+            ),
             Some((min, max)) => Predicate::And(vec![
                 Predicate::tuple(columns, min, Greater, GreaterOrEqual),
                 Predicate::tuple(columns, max, Less, LessOrEqual),

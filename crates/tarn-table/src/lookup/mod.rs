@@ -10,7 +10,7 @@ use std::sync::Arc;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use tarn_format::{DataFile, DeletionVector};
 
-pub(crate) use keys::KeySet;
+pub(crate) use keys::{FEW_KEYS, KeySet};
 
 use crate::file::{FileReader, ReadRequest};
 use crate::merge::{Chunk, Section, Window, merge_section};

@@ -11,6 +11,8 @@ mod collections;
 mod difference;
 mod fold;
 mod histories;
+mod key_join;
+mod masked;
 mod section;
 mod sort;
 mod source;
@@ -21,10 +23,12 @@ pub(crate) use chunk::{Chunk, Sequence};
 pub(crate) use difference::{Side, difference};
 pub(crate) use fold::Folded;
 pub(crate) use histories::Ties;
+pub(crate) use masked::{can_mask, mask_section};
 pub(crate) use section::{Section, key_range, newest_first};
+pub(crate) use sort::group_by_key;
 pub(crate) use source::{Comparators, Source, reaches};
 pub(crate) use stream::merge_section;
-pub(crate) use window::{Window, gather_column};
+pub(crate) use window::{MIN_PARALLEL_VALUES, Window, gather_column, gather_rows};
 
 /// A row of a merge's input: its source, then its row in that source.
 pub(crate) type Pick = (usize, usize);

@@ -34,7 +34,7 @@ pub(crate) struct Section {
 
 impl Section {
     /// Each file alone, in the order written.
-    pub(crate) fn unmerged(mut files: Vec<DataFile>) -> Vec<Self> {
+    fn unmerged(mut files: Vec<DataFile>) -> Vec<Self> {
         files.sort_by_key(|file| file.min_sequence);
         files.into_iter().map(|file| Self { runs: vec![vec![file]] }).collect()
     }

@@ -30,7 +30,7 @@ fn digit(bytes: &[u8]) -> u64 {
 
 /// Returns the rows in key order, and each key's range among them. No key may be a prefix of another,
 /// which holds for Arrow's row format.
-pub(super) fn group_by_key<'a>(
+pub(crate) fn group_by_key<'a>(
     rows: impl Iterator<Item = Pick>,
     key: impl Fn(Pick) -> &'a [u8],
 ) -> (Vec<Pick>, Vec<Range<u32>>) {

@@ -23,36 +23,43 @@ pub(crate) fn merge_section<T: Send + 'static>(
     table: &Table,
     bucket: BucketId,
     section: Section,
-    mut request: ReadRequest,
+    request: ReadRequest,
     finish: impl Fn(Window) -> Result<T> + Send + Sync + 'static,
 ) -> BoxStream<'static, Result<T>> {
-    if !section.is_one_run() {
-        request.columns = table.layout.merge_columns(&request.columns);
-        request.with_sequence = true;
-    }
-    let affordable = table.runtime.memory.merge_bytes() / (24 * section.runs.len());
-    request.chunk_rows =
-        (VALUES_PER_CHUNK.min(affordable) / request.columns.len().max(1)).clamp(256, 1 << 16);
-    let context = Arc::new(Context { table: table.clone(), bucket, request });
-    // Oldest first, which is the order a key's rows are folded in.
-    let runs = section
-        .runs
-        .into_iter()
-        .rev()
-        .map(|files| Run { files: files.into(), reader: None, head: None })
-        .collect();
+    let (context, runs) = Context::open(table, bucket, section, request);
     let merge = Merge { context, runs, comparators: None, finish: Arc::new(finish) };
     stream::try_unfold(merge, |mut merge| async move { Ok(merge.next().await?.map(|item| (item, merge))) })
         .boxed()
 }
 
-struct Context {
-    table: Table,
+pub(super) struct Context {
+    pub(super) table: Table,
     bucket: BucketId,
     request: ReadRequest,
 }
 
-struct Run {
+impl Context {
+    /// The runs come oldest first, which is the order a key's rows are folded in.
+    pub(super) fn open(
+        table: &Table,
+        bucket: BucketId,
+        section: Section,
+        mut request: ReadRequest,
+    ) -> (Arc<Self>, Vec<Run>) {
+        if !section.is_one_run() {
+            request.columns = table.layout.merge_columns(&request.columns);
+            request.with_sequence = true;
+        }
+        let affordable = table.runtime.memory.merge_bytes() / (24 * section.runs.len());
+        request.chunk_rows =
+            (VALUES_PER_CHUNK.min(affordable) / request.columns.len().max(1)).clamp(256, 1 << 16);
+        let runs =
+            section.runs.into_iter().rev().map(|files| Run { files: files.into(), reader: None, head: None });
+        (Arc::new(Self { table: table.clone(), bucket, request }), runs.collect())
+    }
+}
+
+pub(super) struct Run {
     files: VecDeque<DataFile>,
     reader: Option<FileReader>,
     /// The current chunk, and its first row that no window has taken.
@@ -60,7 +67,11 @@ struct Run {
 }
 
 impl Run {
-    async fn next_chunk(&mut self, context: &Context) -> Result<Option<Chunk>> {
+    /// Its next chunk, if one is needed and there is one.
+    pub(super) async fn refill(&mut self, is_needed: bool, context: &Context) -> Result<Option<Chunk>> {
+        if !is_needed {
+            return Ok(None);
+        }
         loop {
             if let Some(reader) = &mut self.reader {
                 match reader.next().await? {
@@ -75,12 +86,17 @@ impl Run {
         }
     }
 
+    pub(super) fn out_of_order(&self) -> Error {
+        Error::corrupt(
+            self.reader.as_ref().map_or("a file".into(), FileReader::name),
+            "its keys are out of order",
+        )
+    }
+
     fn set_head(&mut self, comparators: &Comparators, chunk: Chunk) -> Result<()> {
         let source = Source::new(comparators, chunk)?;
-        if let Some(reader) = &self.reader
-            && (1..source.chunk.rows).any(|row| source.key(row - 1) >= source.key(row))
-        {
-            return Err(Error::corrupt(reader.name(), "its keys are out of order"));
+        if (1..source.chunk.rows).any(|row| source.key(row - 1) >= source.key(row)) {
+            return Err(self.out_of_order());
         }
         self.head = Some((source, 0));
         Ok(())
@@ -97,9 +113,7 @@ struct Merge<F> {
 impl<T: Send + 'static, F: Fn(Window) -> Result<T> + Send + Sync + 'static> Merge<F> {
     async fn next(&mut self) -> Result<Option<T>> {
         let context = &*self.context;
-        let refills = self.runs.iter_mut().map(|run| async move {
-            if run.head.is_some() { Ok(None) } else { run.next_chunk(context).await }
-        });
+        let refills = self.runs.iter_mut().map(|run| run.refill(run.head.is_none(), context));
         let chunks = try_join_all(refills).await?;
         let mut live: Vec<(Run, Option<Chunk>)> = self
             .runs

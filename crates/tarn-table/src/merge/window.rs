@@ -9,7 +9,7 @@ use super::{Chunk, Folded, Pick, Side};
 use crate::Result;
 
 /// Fewer values than this are not worth handing to another thread.
-const MIN_PARALLEL_VALUES: usize = 1 << 15;
+pub(crate) const MIN_PARALLEL_VALUES: usize = 1 << 15;
 
 pub(crate) enum Window {
     /// Rows that overlapped nothing, and pass as they are.
@@ -92,6 +92,21 @@ impl Window {
             }
         }
     }
+}
+
+/// Takes a row of `chunks` for each pick, without its kind or sequence number.
+pub(crate) fn gather_rows(chunks: &[Chunk], picks: &[Pick]) -> Result<Chunk> {
+    let column = |column: usize| {
+        gather_column(&chunks.iter().map(|chunk| chunk.columns[column].as_deref()).collect::<Vec<_>>(), picks)
+    };
+    let columns = (0..chunks.first().map_or(0, |chunk| chunk.columns.len())).into_par_iter();
+    Ok(Chunk::new(
+        picks.len(),
+        columns
+            .with_min_len(MIN_PARALLEL_VALUES / picks.len().max(1) + 1)
+            .map(column)
+            .collect::<Result<_>>()?,
+    ))
 }
 
 /// Takes a value from `arrays` for each pick. A source that is `None`, or one past the last, gives a null.

@@ -62,7 +62,7 @@ impl Table {
         Ok([&base[..], &delta[..]].concat())
     }
 
-    async fn manifest(&self, manifest: &ManifestFile) -> Result<Arc<Vec<Entry>>> {
+    pub(super) async fn manifest(&self, manifest: &ManifestFile) -> Result<Arc<Vec<Entry>>> {
         let path = self.manifest_path(&manifest.name)?;
         if let Some(entries) = self.runtime.cache.get(&path) {
             return Ok(entries);
@@ -110,13 +110,29 @@ impl Table {
         partitions: Option<&Predicate>,
         keep: impl Fn(&ManifestEntry) -> bool,
     ) -> Result<LiveFiles> {
-        let mut manifests = self.manifests(snapshot).await?;
+        let manifests = self.narrow(self.manifests(snapshot).await?, partitions);
+        let (mut entries, mut live) = (self.live_entries(&manifests), LiveFiles::new());
+        while let Some(entries) = entries.try_next().await? {
+            for entry in entries.into_iter().filter(|entry| keep(entry)) {
+                live.entry(BucketId::of(&entry)).or_default().push(entry);
+            }
+        }
+        live.values_mut().for_each(|entries| entries.reverse());
+        Ok(live)
+    }
+
+    /// The manifests that have a partition which can match.
+    pub(crate) fn narrow(
+        &self,
+        mut manifests: Vec<ManifestFile>,
+        partitions: Option<&Predicate>,
+    ) -> Vec<ManifestFile> {
         if let Some(predicate) = partitions {
             manifests.retain(|manifest| {
                 predicate.may_match(&|column| partition_bounds(&self.layout, manifest, column))
             });
         }
-        Ok(by_bucket(self.entries(&manifests, keep).await?))
+        manifests
     }
 
     pub(crate) async fn live_files_of(

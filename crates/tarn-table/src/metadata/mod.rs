@@ -1,6 +1,7 @@
 //! Reading what a table consists of: snapshots, manifests, and the live files that they add up to.
 
 mod indexes;
+mod live;
 mod manifests;
 mod snapshots;
 mod summary;

@@ -32,7 +32,9 @@ impl Storage {
 
     /// A failure is ignored, since readers get by without.
     pub(crate) async fn write_hint(&self, hint: Hint, id: SnapshotId) {
-        drop(self.try_write_hint(hint, id).await);
+        if let Ok(path) = self.hint_path(hint) {
+            drop(self.write_loosely(&path, id.to_string()).await);
+        }
     }
 
     pub(crate) async fn try_write_hint(&self, hint: Hint, id: SnapshotId) -> Result<()> {

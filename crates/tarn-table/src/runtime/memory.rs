@@ -43,6 +43,11 @@ impl MemoryBudget {
         (self.merge_bytes() / (64 + 48 * columns)).clamp(256, 1 << 20)
     }
 
+    /// Rows that a clustering sorts at once.
+    pub(crate) fn sort_bytes(&self) -> usize {
+        self.limit / 3
+    }
+
     /// Decoded bytes that one merge holds across all its runs.
     pub(crate) fn merge_bytes(&self) -> usize {
         self.limit / 32

@@ -4,8 +4,13 @@ mod bounds;
 mod pin;
 mod plan;
 mod predicate;
+mod probe;
 mod read;
 mod shard;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -18,6 +23,7 @@ pub(crate) use plan::partition_matches;
 pub use predicate::{Comparison, Predicate};
 pub(crate) use read::with_row_kind;
 
+use crate::file::{Counters, ScanCounts};
 use crate::merge::Section;
 use crate::metadata::BucketId;
 use crate::{Error, Result, Table};
@@ -29,17 +35,24 @@ pub struct Scan {
     projection: Vec<usize>,
     filter: Option<Predicate>,
     top_level_only: bool,
+    in_any_order: bool,
+    is_narrowed: bool,
+    /// By column: the only members of a ROW that are wanted.
+    members: BTreeMap<usize, Vec<Vec<usize>>>,
+    counters: Arc<Counters>,
 }
 
 /// The first column of changes and of an audit log: `+I`, `-U`, `+U` or `-D`.
 pub(crate) const ROW_KIND: &str = "rowkind";
 
-/// Files that are merged together, or one key range of them.
+/// Files that are read together, or one range of their keys or rows.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Split {
     bucket: BucketId,
     section: Section,
     key_range: Option<Predicate>,
+    /// Positions in the section's only file.
+    row_range: Option<Range<u64>>,
     /// Of the section's only file.
     deletions: Option<DeletionRange>,
     rows: u64,
@@ -77,6 +90,10 @@ impl Table {
             projection: (0..self.layout.width()).collect(),
             filter: None,
             top_level_only: false,
+            in_any_order: false,
+            is_narrowed: false,
+            members: BTreeMap::new(),
+            counters: Arc::default(),
         }
     }
 }
@@ -90,6 +107,27 @@ impl Scan {
     /// Gives only the merged rows that match.
     pub fn filter(self, filter: Predicate) -> Self {
         Self { filter: Some(filter), ..self }
+    }
+
+    /// As [`Scan::filter`], but keeping the filter that is set. The plan of the wider scan stays good.
+    pub fn narrow(self, filter: Predicate) -> Self {
+        Self { filter: Predicate::all(self.filter.into_iter().chain([filter])), is_narrowed: true, ..self }
+    }
+
+    /// Needs only these members of a ROW column, each given as a path of positions. The others may come as null.
+    pub fn only_members(mut self, column: usize, paths: Vec<Vec<usize>>) -> Self {
+        self.members.insert(column, paths);
+        self
+    }
+
+    /// Lets a split's rows come in another order than their keys', which makes merging much cheaper.
+    pub fn in_any_order(self) -> Self {
+        Self { in_any_order: true, ..self }
+    }
+
+    /// What this scan and its clones have read since it was last planned.
+    pub fn counts(&self) -> ScanCounts {
+        self.counters.counts()
     }
 
     /// Reads a primary-key table's top level alone: its rows as of the last full compaction, unmerged.
@@ -133,6 +171,6 @@ impl Scan {
     /// The rows of some splits of this scan's plan, one split after another.
     pub fn read(&self, splits: Vec<Split>) -> BoxStream<'static, Result<RecordBatch>> {
         let scan = self.clone();
-        stream::iter(splits).map(move |split| scan.read_split(split)).try_flatten().boxed()
+        stream::iter(splits).then(move |split| scan.clone().read_split(split)).try_flatten().boxed()
     }
 }

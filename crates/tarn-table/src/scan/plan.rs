@@ -5,16 +5,36 @@
 
 use std::collections::HashSet;
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
-use tarn_format::{BinaryRow, DataFile, Datum, ManifestEntry, RowWriter, Snapshot, bucket_of};
+use futures::TryStreamExt;
+use tarn_format::{
+    BinaryRow, DataFile, Datum, ManifestEntry, ManifestFile, RowWriter, Snapshot, Stats, bucket_of,
+};
 
 use super::{Bounds, Predicate, Scan, ScanPlan, Split, file_bounds};
 use crate::definition::{BucketMode, Engine, Layout};
 use crate::merge::Section;
+use crate::metadata::{BucketId, Entry, LiveFiles, Vectors};
 use crate::{Error, Result};
 
 /// More listed keys than this reach most buckets anyway.
 const MAX_HASHED_KEYS: usize = 1000;
+/// The plan of a table with more files does not keep their statistics.
+const MANY_FILES: u64 = 20_000;
+/// Files that need no merging share a split, until it has this many rows or files.
+const SPLIT_ROWS: u64 = 1 << 16;
+const SPLIT_FILES: usize = 256;
+
+/// The files that a scan may need.
+#[derive(Default)]
+struct Chosen {
+    live: LiveFiles,
+    /// Those that have no matching row, but may hide one.
+    unmatched: HashSet<String>,
+    /// Some row of the others may fail the filter.
+    needs_filter: bool,
+}
 
 impl Scan {
     /// Pins the newest snapshot, which then does not expire while the splits are kept or read. Large merges are cut by key range, to feed `parallelism` readers.
@@ -27,10 +47,66 @@ impl Scan {
 
     async fn plan_snapshot(&self, snapshot: Option<Snapshot>) -> Result<ScanPlan> {
         let (layout, pin) = (&self.table.layout, self.table.pin(snapshot.as_ref()).await?);
+        let manifests = self.table.manifests(snapshot.as_ref()).await?;
+        let count = |of: fn(&ManifestFile) -> u64| manifests.iter().map(of).sum::<u64>();
+        let files =
+            count(|manifest| manifest.added_files).saturating_sub(count(|manifest| manifest.deleted_files));
+        self.counters.planned(
+            files,
+            snapshot.as_ref().and_then(|snapshot| snapshot.total_record_count).unwrap_or(0) as u64,
+        );
+        let (chosen, vectors) = (
+            self.choose(manifests, files <= MANY_FILES).await?,
+            self.table.vectors(snapshot.as_ref()).await?,
+        );
+
+        let mut plan = ScanPlan { snapshot: snapshot.map(|snapshot| snapshot.id), ..ScanPlan::default() };
+        for (bucket, entries) in chosen.live {
+            let sections = match self.merges() {
+                true => {
+                    Section::split(layout, entries.iter().rev().map(|entry| entry.file.clone()).collect())?
+                }
+                false => gather(entries, &vectors),
+            };
+            for section in sections {
+                if self.can_skip(&section)
+                    && section.files().all(|file| chosen.unmatched.contains(&file.name))
+                {
+                    continue;
+                }
+                let deletions = section.files().find_map(|file| vectors.get(&file.name)).cloned();
+                if deletions.is_some() && !section.is_one_run() {
+                    return Err(Error::unsupported(format!(
+                        "{} has deletion vectors, but 'deletion-vectors.enabled' is off",
+                        self.table.name()
+                    )));
+                }
+                plan.files += section.files().count();
+                let rows = section.files().map(|file| file.row_count).sum();
+                plan.splits.push(Split {
+                    bucket: bucket.clone(),
+                    section,
+                    key_range: None,
+                    row_range: None,
+                    deletions,
+                    rows,
+                    pin: pin.clone(),
+                });
+            }
+        }
+        if !chosen.needs_filter && layout.lifetime.is_none() {
+            plan.exact_rows = self.count(&plan.splits).await?;
+        }
+        Ok(plan)
+    }
+
+    /// Each bucket's files come newest first.
+    async fn choose(&self, manifests: Vec<ManifestFile>, keeps_statistics: bool) -> Result<Chosen> {
+        let layout = &self.table.layout;
         let only_on = |columns: &[usize]| self.filter.as_ref()?.only_on(columns);
         let (on_partition, on_key) = (only_on(&layout.partition), only_on(&layout.key));
         let hashes = self.filter.as_ref().and_then(|filter| key_hashes(layout, filter));
-        let wanted = |entry: &ManifestEntry| {
+        let wanted = |entry: &Entry| {
             // Postponed buckets are invisible until compacted.
             entry.bucket >= 0
                 && !(layout.mode.hides_level_0 && entry.file.level == 0)
@@ -40,67 +116,84 @@ impl Scan {
                     .is_none_or(|filter| partition_matches(layout, filter, &entry.partition))
                 && hashes.as_ref().is_none_or(|hashes| bucket_matches(hashes, entry))
         };
-        let live = self.table.live_files(snapshot.as_ref(), on_partition.as_ref(), wanted).await?;
-
-        let vectors = self.table.vectors(snapshot.as_ref()).await?;
-        let mut plan = ScanPlan { snapshot: snapshot.map(|snapshot| snapshot.id), ..ScanPlan::default() };
-        for (bucket, entries) in live {
-            let mut files = Vec::new();
-            for entry in entries {
-                if self.may_match(on_key.as_ref(), &entry.file).await? {
-                    files.push(entry.file.clone());
-                }
-            }
-            for section in if layout.mode.hides_level_0 {
-                Section::unmerged(files)
-            } else {
-                Section::split(layout, files)?
-            } {
-                if self.section_may_match(&section).await? {
-                    plan.files += section.files().count();
-                    let rows = section.files().map(|file| file.row_count).sum();
-                    let deletions = section.files().find_map(|file| vectors.get(&file.name)).cloned();
-                    if deletions.is_some() && !section.is_one_run() {
-                        return Err(Error::unsupported(format!(
-                            "{} has deletion vectors, but 'deletion-vectors.enabled' is off",
-                            self.table.name()
-                        )));
+        let manifests = self.table.narrow(manifests, on_partition.as_ref());
+        let (mut live, mut chosen) = (self.table.live_entries(&manifests), Chosen::default());
+        while let Some(mut entries) = live.try_next().await? {
+            entries.retain(wanted);
+            for mut entry in entries {
+                if let Some(filter) = &self.filter {
+                    let written_with = self.table.schema_of(entry.file.schema_id).await?;
+                    let bounds = |column| {
+                        partition_value(layout, &entry.partition, column)
+                            .unwrap_or_else(|| file_bounds(layout, &written_with, &entry.file, column))
+                    };
+                    if filter.may_match(&bounds) {
+                        chosen.needs_filter |= !filter.holds_throughout(&bounds);
+                    } else if self.merges() && on_key.as_ref().is_none_or(|filter| filter.may_match(&bounds))
+                    {
+                        chosen.unmatched.insert(entry.file.name.clone());
+                    } else {
+                        continue;
                     }
-                    plan.splits.push(Split {
-                        bucket: bucket.clone(),
-                        section,
-                        key_range: None,
-                        deletions,
-                        rows,
-                        pin: pin.clone(),
-                    });
                 }
+                if !keeps_statistics {
+                    let file = &mut Arc::make_mut(&mut entry).file;
+                    (file.value_stats, file.value_stats_columns) = (Stats::empty(), Some(Vec::new()));
+                }
+                chosen.live.entry(BucketId::of(&entry)).or_default().push(entry);
             }
         }
-        let stored_is_visible = |split: &Split| {
-            let none_retract = || split.files().all(|file| !file.may_retract());
-            split.deletions.is_none() && split.section.is_one_run() && (!layout.has_key() || none_retract())
-        };
-        if self.filter.is_none() && layout.lifetime.is_none() && plan.splits.iter().all(stored_is_visible) {
-            plan.exact_rows = Some(plan.splits.iter().map(Split::rows).sum());
-        }
-        Ok(plan)
+        Ok(chosen)
     }
 
-    async fn section_may_match(&self, section: &Section) -> Result<bool> {
-        // Other engines build rows that no one file holds.
-        if !section.is_one_run() && !matches!(self.table.layout.engine, Engine::Deduplicate) {
-            return Ok(true);
+    /// The rows of unfiltered splits, unless it takes a merge to tell.
+    async fn count(&self, splits: &[Split]) -> Result<Option<u64>> {
+        let mut rows = 0;
+        for split in splits {
+            let retractions = split
+                .files()
+                .map(|file| if self.table.layout.has_key() { file.delete_row_count } else { Some(0) });
+            let hidden = match (
+                retractions.sum::<Option<u64>>().filter(|_| split.section.is_one_run()),
+                &split.deletions,
+            ) {
+                (Some(retractions), None) => retractions,
+                // Only for a count is a vector worth reading now.
+                (Some(0), Some(range)) if self.projection.is_empty() => {
+                    self.table.deletion_vector(range).await?.count()
+                }
+                _ => return Ok(None),
+            };
+            rows += split.rows.saturating_sub(hidden);
         }
-        for file in section.files() {
-            if self.may_match(self.filter.as_ref(), file).await? {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        Ok(Some(rows))
     }
 
-    async fn may_match(&self, filter: Option<&Predicate>, file: &DataFile) -> Result<bool> {
+    fn merges(&self) -> bool {
+        self.table.layout.has_key() && !self.table.layout.mode.hides_level_0
+    }
+
+    /// Whether a section has no matching row if none of its files has. Other engines build rows that no one file holds.
+    fn can_skip(&self, section: &Section) -> bool {
+        section.is_one_run() || matches!(self.table.layout.engine, Engine::Deduplicate)
+    }
+
+    /// Drops what cannot match a filter that was narrowed after planning. False if nothing is left.
+    pub(super) async fn prune(&self, split: &mut Split) -> Result<bool> {
+        let Some(filter) = self.filter.as_ref().filter(|_| self.is_narrowed) else { return Ok(true) };
+        let mut matches = Vec::new();
+        for file in split.files() {
+            matches.push(self.may_match(Some(filter), file).await?);
+        }
+        let may_match = matches.contains(&true) || !self.can_skip(&split.section);
+        if let [run] = &mut split.section.runs[..] {
+            let mut matches = matches.into_iter();
+            run.retain(|_| matches.next() == Some(true));
+        }
+        Ok(may_match && partition_matches(&self.table.layout, filter, &split.bucket.partition))
+    }
+
+    pub(super) async fn may_match(&self, filter: Option<&Predicate>, file: &DataFile) -> Result<bool> {
         let Some(filter) = filter else { return Ok(true) };
         let written_with = self.table.schema_of(file.schema_id).await?;
         Ok(filter.may_match(&|column| file_bounds(&self.table.layout, &written_with, file, column)))
@@ -108,13 +201,31 @@ impl Scan {
 }
 
 pub(crate) fn partition_matches(layout: &Layout, filter: &Predicate, partition: &BinaryRow) -> bool {
-    filter.may_match(&|column| {
-        let field = layout.partition.iter().position(|partition| *partition == column);
-        field
-            .and_then(|field| partition.get(field, layout.kind(column)).ok())
-            .map(Bounds::exactly)
-            .unwrap_or_default()
-    })
+    filter.may_match(&|column| partition_value(layout, partition, column).unwrap_or_default())
+}
+
+fn partition_value(layout: &Layout, partition: &BinaryRow, column: usize) -> Option<Bounds> {
+    let field = layout.partition.iter().position(|partition| *partition == column)?;
+    partition.get(field, layout.kind(column)).ok().map(Bounds::exactly)
+}
+
+/// Sections of one run, with the files in the order written. One that has a deletion vector stands alone.
+fn gather(mut newest_first: Vec<Entry>, vectors: &Vectors) -> Vec<Section> {
+    newest_first.sort_by_key(|entry| std::cmp::Reverse(entry.file.min_sequence));
+    let (mut runs, mut room) = (Vec::<Vec<DataFile>>::new(), 0);
+    while let Some(entry) = newest_first.pop() {
+        let file = Arc::unwrap_or_clone(entry).file;
+        let rows = if vectors.contains_key(&file.name) { u64::MAX } else { file.row_count };
+        match runs.last_mut() {
+            Some(run) if rows <= room && run.len() < SPLIT_FILES => run.push(file),
+            _ => {
+                runs.push(vec![file]);
+                room = SPLIT_ROWS;
+            }
+        }
+        room = room.saturating_sub(rows);
+    }
+    runs.into_iter().map(|run| Section { runs: vec![run] }).collect()
 }
 
 /// The hashes of all bucket keys that can match, if the filter lists them.

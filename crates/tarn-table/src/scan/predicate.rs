@@ -4,12 +4,12 @@ use arrow::array::{Array, ArrayRef, Scalar};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp;
 use serde::{Deserialize, Serialize};
-use tarn_format::Datum;
+use tarn_format::{Datum, TypeKind};
 
 use super::bounds::Bounds;
-use crate::Result;
 use crate::definition::Layout;
-use crate::values::repeat_datum;
+use crate::values::{member_kind, member_values, repeat_datum};
+use crate::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Comparison {
@@ -31,6 +31,8 @@ pub enum Predicate {
     IsNotNull(usize),
     And(Vec<Predicate>),
     Or(Vec<Predicate>),
+    /// A member of a ROW column, by the positions that lead to it, and a predicate in which it is column 0.
+    Member(usize, Vec<usize>, Box<Predicate>),
 }
 
 impl Predicate {
@@ -57,7 +59,10 @@ impl Predicate {
 
     pub(crate) fn columns(&self) -> Vec<usize> {
         let mut columns = match self {
-            Self::Compare(column, ..) | Self::IsNull(column) | Self::IsNotNull(column) => vec![*column],
+            Self::Compare(column, ..)
+            | Self::IsNull(column)
+            | Self::IsNotNull(column)
+            | Self::Member(column, ..) => vec![*column],
             Self::And(parts) | Self::Or(parts) => parts.iter().flat_map(Self::columns).collect(),
         };
         columns.sort_unstable();
@@ -72,8 +77,80 @@ impl Predicate {
             Self::Or(parts) => {
                 parts.iter().map(|part| part.only_on(allowed)).collect::<Option<_>>().map(Self::Or)
             }
-            Self::Compare(column, ..) | Self::IsNull(column) | Self::IsNotNull(column) => {
-                allowed.contains(column).then(|| self.clone())
+            Self::Compare(column, ..)
+            | Self::IsNull(column)
+            | Self::IsNotNull(column)
+            | Self::Member(column, ..) => allowed.contains(column).then(|| self.clone()),
+        }
+    }
+
+    /// The parts that are neither AND nor OR.
+    pub(crate) fn tests(&self) -> Vec<&Self> {
+        match self {
+            Self::And(parts) | Self::Or(parts) => parts.iter().flat_map(Self::tests).collect(),
+            test => vec![test],
+        }
+    }
+
+    /// The parts that must all hold.
+    pub(crate) fn conjuncts(&self) -> Vec<&Self> {
+        match self {
+            Self::And(parts) => parts.iter().flat_map(Self::conjuncts).collect(),
+            other => vec![other],
+        }
+    }
+
+    /// The only ones of `rows` rows that can match, given those of each test. `None` is all of them.
+    pub(crate) fn candidates(
+        &self,
+        rows: usize,
+        of_test: &dyn Fn(&Self) -> Result<Option<BooleanBuffer>>,
+    ) -> Result<Option<BooleanBuffer>> {
+        match self {
+            Self::And(parts) => parts.iter().try_fold(None, |all: Option<BooleanBuffer>, part| {
+                Ok(match (all, part.candidates(rows, of_test)?) {
+                    (Some(all), Some(own)) => Some(&all & &own),
+                    (all, own) => all.or(own),
+                })
+            }),
+            Self::Or(parts) => {
+                parts.iter().try_fold(Some(BooleanBuffer::new_unset(rows)), |any, part| match any {
+                    Some(any) => Ok(part.candidates(rows, of_test)?.map(|own| &any | &own)),
+                    None => Ok(None),
+                })
+            }
+            test => of_test(test),
+        }
+    }
+
+    /// Without the parts that every row within the bounds passes. `None` if that is all of them.
+    pub(crate) fn left_to_test(&self, bounds_of: &dyn Fn(usize) -> Bounds) -> Option<Self> {
+        Self::all(self.conjuncts().into_iter().filter(|part| !part.holds_throughout(bounds_of)).cloned())
+    }
+
+    /// True only if every row within the bounds matches.
+    pub(crate) fn holds_throughout(&self, bounds_of: &dyn Fn(usize) -> Bounds) -> bool {
+        match self {
+            Self::And(parts) => parts.iter().all(|part| part.holds_throughout(bounds_of)),
+            Self::Or(parts) => parts.iter().any(|part| part.holds_throughout(bounds_of)),
+            Self::IsNull(column) => bounds_of(*column).all_null(),
+            Self::IsNotNull(column) => bounds_of(*column).nulls == Some(0),
+            Self::Compare(_, _, Datum::Float(_)) | Self::Member(..) => false,
+            Self::Compare(column, comparison, value) => {
+                let Bounds { min: Some(min), max: Some(max), nulls: Some(0), .. } = &bounds_of(*column)
+                else {
+                    return false;
+                };
+                // A value of the wrong type must get its error.
+                std::mem::discriminant(min) == std::mem::discriminant(value)
+                    && match comparison {
+                        Comparison::Equal => min == value && max == value,
+                        Comparison::NotEqual => value < min || max < value,
+                        Comparison::Less => max < value,
+                        Comparison::LessOrEqual => max <= value,
+                        Comparison::Greater => min > value,
+                        Comparison::GreaterOrEqual => min >= value,
+                    }
             }
         }
     }
@@ -108,6 +185,7 @@ impl Predicate {
             Self::Or(parts) => parts.iter().any(|part| part.may_match(bounds_of)),
             Self::IsNull(column) => bounds_of(*column).nulls != Some(0),
             Self::IsNotNull(column) => !bounds_of(*column).all_null(),
+            Self::Member(..) => true,
             // Writers disagree on where NaN and -0.0 go in statistics.
             Self::Compare(column, _, Datum::Float(_)) if !bounds_of(*column).is_exact => true,
             Self::Compare(column, comparison, value) => {
@@ -135,6 +213,15 @@ impl Predicate {
         rows: usize,
         columns: &[Option<ArrayRef>],
     ) -> Result<BooleanBuffer> {
+        self.evaluate_as(&|column| layout.kind(column), rows, columns)
+    }
+
+    fn evaluate_as<'a>(
+        &self,
+        kind_of: &dyn Fn(usize) -> &'a TypeKind,
+        rows: usize,
+        columns: &[Option<ArrayRef>],
+    ) -> Result<BooleanBuffer> {
         let valid = |column: usize| match &columns[column] {
             Some(array) => {
                 array.nulls().map_or_else(|| BooleanBuffer::new_set(rows), |nulls| nulls.inner().clone())
@@ -143,13 +230,23 @@ impl Predicate {
         };
         match self {
             Self::And(parts) => parts.iter().try_fold(BooleanBuffer::new_set(rows), |all, part| {
-                Ok(&all & &part.evaluate(layout, rows, columns)?)
+                Ok(&all & &part.evaluate_as(kind_of, rows, columns)?)
             }),
             Self::Or(parts) => parts.iter().try_fold(BooleanBuffer::new_unset(rows), |any, part| {
-                Ok(&any | &part.evaluate(layout, rows, columns)?)
+                Ok(&any | &part.evaluate_as(kind_of, rows, columns)?)
             }),
             Self::IsNull(column) => Ok(!&valid(*column)),
             Self::IsNotNull(column) => Ok(valid(*column)),
+            Self::Member(column, path, inner) => {
+                let kind = member_kind(kind_of(*column), path)
+                    .filter(|_| inner.columns().iter().all(|column| *column == 0));
+                let kind = kind.ok_or_else(|| {
+                    Error::invalid(format!("the column at position {column} has no such member"))
+                })?;
+                let values =
+                    columns[*column].clone().map(|array| member_values(array, path, kind)).transpose()?;
+                inner.evaluate_as(&|_| kind, rows, &[values])
+            }
             Self::Compare(column, comparison, value) => {
                 let Some(array) = &columns[*column] else { return Ok(BooleanBuffer::new_unset(rows)) };
                 let kernel = match comparison {
@@ -160,7 +257,7 @@ impl Predicate {
                     Comparison::Greater => cmp::gt,
                     Comparison::GreaterOrEqual => cmp::gt_eq,
                 };
-                let matches = kernel(array, &Scalar::new(repeat_datum(value, layout.kind(*column), 1)?))?;
+                let matches = kernel(array, &Scalar::new(repeat_datum(value, kind_of(*column), 1)?))?;
                 Ok(matches.values() & &valid(*column))
             }
         }

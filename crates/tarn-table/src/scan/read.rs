@@ -4,17 +4,24 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringViewArray};
 use arrow::datatypes::{DataType as Arrow, Field, Schema, SchemaRef};
-use futures::stream::{BoxStream, StreamExt, TryStreamExt};
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
 use super::{Predicate, ROW_KIND, Scan, Split};
 use crate::file::ReadRequest;
-use crate::merge::{Chunk, Window, merge_section};
+use crate::merge::{Chunk, Window, can_mask, mask_section, merge_section};
+use crate::values::required_siblings;
 use crate::{Error, ErrorKind, Result, Table};
 
 impl Scan {
-    pub(super) fn read_split(&self, split: Split) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        let (scan, schema) = (self.clone(), self.schema()?);
-        Ok(self.merge(split, move |window| {
+    pub(super) async fn read_split(
+        self,
+        mut split: Split,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let (scan, schema, mut request) = (self.clone(), self.schema()?, self.request(&split));
+        if !self.prune(&mut split).await? || !self.probe(&split, &mut request).await? {
+            return Ok(stream::empty().boxed());
+        }
+        Ok(self.merge(split, request, move |window| {
             let mut window = window.without_retractions()?;
             if let Some(filter) = &scan.filter {
                 let tested = window.gather(&filter.columns())?;
@@ -33,40 +40,61 @@ impl Scan {
 
     pub(super) fn read_with_kinds(&self, split: Split) -> BoxStream<'static, Result<RecordBatch>> {
         let table = self.table.clone();
-        self.merge(split, move |window| with_row_kind(&table, &window.into_chunk()?))
+        let request = self.request(&split);
+        self.merge(split, request, move |window| with_row_kind(&table, &window.into_chunk()?))
+    }
+
+    fn request(&self, split: &Split) -> ReadRequest {
+        let layout = &self.table.layout;
+        let lifetime = layout.lifetime.as_ref().map(|lifetime| lifetime.columns()).unwrap_or_default();
+        let mut members = self.members.clone();
+        members.retain(|column, paths| {
+            *column < layout.width() && !lifetime.contains(column) && !paths.is_empty()
+        });
+        for test in self.filter.iter().flat_map(Predicate::tests) {
+            match test {
+                Predicate::Member(column, path, _) => {
+                    members.entry(*column).and_modify(|paths| paths.push(path.clone()))
+                }
+                _ => continue,
+            };
+        }
+        for (column, paths) in &mut members {
+            paths.extend(paths.clone().iter().flat_map(|path| required_siblings(layout.kind(*column), path)));
+        }
+        let on_key = self.filter.as_ref().and_then(|filter| filter.only_on(&layout.key));
+        ReadRequest {
+            columns: [self.columns(), lifetime].concat(),
+            key_filter: Predicate::all(on_key.into_iter().chain(split.key_range.clone())),
+            value_filter: self.filter.clone().filter(|_| split.section.is_one_run()),
+            vectors: Arc::new(
+                split.deletions.iter().map(|range| (range.data_file.clone(), range.clone())).collect(),
+            ),
+            rows: split.row_range.clone(),
+            members: Arc::new(members),
+            counters: Some(self.counters.clone()),
+            ..ReadRequest::default()
+        }
     }
 
     /// `finish` sees no row whose lifetime is over.
     fn merge(
         &self,
         split: Split,
+        request: ReadRequest,
         finish: impl Fn(Window) -> Result<RecordBatch> + Send + Sync + 'static,
     ) -> BoxStream<'static, Result<RecordBatch>> {
         let (layout, now_millis) = (self.table.layout.clone(), self.table.runtime.now_millis());
-        let on_key = self.filter.as_ref().and_then(|filter| filter.only_on(&layout.key));
-        let request = ReadRequest {
-            columns: self
-                .columns()
-                .into_iter()
-                .chain(layout.lifetime.iter().flat_map(|lifetime| lifetime.columns()))
-                .collect(),
-            key_filter: Predicate::all(on_key.into_iter().chain(split.key_range)),
-            value_filter: self.filter.clone().filter(|_| split.section.is_one_run()),
-            vectors: Arc::new(
-                split.deletions.into_iter().map(|range| (range.data_file.clone(), range)).collect(),
-            ),
-            ..ReadRequest::default()
-        };
-        let batches = merge_section(&self.table, split.bucket, split.section, request, move |window| {
-            match &layout.lifetime {
-                Some(lifetime) => {
-                    let living =
-                        lifetime.living(&layout, &window.gather(&lifetime.columns())?, now_millis)?;
-                    finish(window.keep(&living)?)
-                }
-                None => finish(window),
+        let masks = self.in_any_order && !split.section.is_one_run() && can_mask(&layout);
+        let finish = move |window: Window| match &layout.lifetime {
+            Some(lifetime) => {
+                let living = lifetime.living(&layout, &window.gather(&lifetime.columns())?, now_millis)?;
+                finish(window.keep(&living)?)
             }
-        });
+            None => finish(window),
+        };
+        let merge = if masks { mask_section } else { merge_section };
+        let batches = merge(&self.table, split.bucket, split.section, request, finish);
         split.pin.hold_for(batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).boxed())
     }
 }

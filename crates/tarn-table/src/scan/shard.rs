@@ -1,4 +1,4 @@
-//! Cutting a large split into key ranges, so that one bucket can use every core.
+//! Cutting a large split into ranges of keys or rows, so that one bucket or one file can use every core.
 
 use tarn_format::Datum;
 
@@ -13,18 +13,31 @@ const MIN_SHARD_ROWS: u64 = 100_000;
 impl Scan {
     pub(super) async fn shard(&self, splits: Vec<Split>, parallelism: usize) -> Result<Vec<Split>> {
         let key = &self.table.layout.key;
-        let narrowed_by_key = self
-            .filter
-            .as_ref()
-            .is_some_and(|filter| key.iter().all(|column| filter.values_of(*column).is_some()));
-        if key.is_empty() || narrowed_by_key {
+        if parallelism <= 1 || !key.is_empty() && self.lists_keys() {
             return Ok(splits);
         }
         let share =
             (splits.iter().map(Split::rows).sum::<u64>() / parallelism.max(1) as u64).max(MIN_SHARD_ROWS);
+        let pieces = |split: &Split| (split.rows + share / 2) / share;
+        if splits.iter().all(|split| pieces(split) <= 1) {
+            return Ok(splits);
+        }
         let mut shards = Vec::new();
         for split in splits {
-            let cuts = self.cuts(&split, ((split.rows + share / 2) / share) as usize).await?;
+            let pieces = pieces(&split);
+            if key.is_empty() {
+                let can_cut = pieces > 1
+                    && matches!(&split.section.runs[0][..], [file] if file.name.ends_with(".parquet"));
+                let range = |piece: u64| split.rows * piece / pieces..split.rows * (piece + 1) / pieces;
+                let shard = |piece| Split {
+                    row_range: Some(range(piece)),
+                    rows: split.rows / pieces,
+                    ..split.clone()
+                };
+                shards.extend(if can_cut { (0..pieces).map(shard).collect() } else { vec![split] });
+                continue;
+            }
+            let cuts = self.cuts(&split, pieces as usize).await?;
             for shard in 0..=cuts.len() {
                 let from = shard
                     .checked_sub(1)

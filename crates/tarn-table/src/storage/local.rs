@@ -80,6 +80,14 @@ fn write_synced(target: &std::path::Path, payload: &PutPayload, replace: bool) -
     File::open(folder)?.sync_all()
 }
 
+/// Whole, but a power cut may undo it or leave it empty.
+pub(super) fn replace_unsynced(target: &std::path::Path, text: &str) -> io::Result<()> {
+    let hidden = target.with_file_name(format!(".{}.tmp", uuid::Uuid::new_v4()));
+    fs::write(&hidden, text)
+        .and_then(|()| fs::rename(&hidden, target))
+        .inspect_err(|_| drop(fs::remove_file(&hidden)))
+}
+
 fn not_synced(operation: &str) -> Error {
     Error::NotSupported { source: format!("{operation} would not be synced").into() }
 }

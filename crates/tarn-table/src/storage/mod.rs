@@ -2,6 +2,8 @@
 
 mod committer;
 mod local;
+mod quick;
+mod unsynced;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,6 +15,7 @@ use object_store::path::Path;
 use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 
 pub use committer::{CommitLock, Committer};
+pub(crate) use unsynced::Unsynced;
 
 use crate::{Error, ErrorKind, Result};
 
@@ -82,7 +85,18 @@ impl Storage {
             .map_err(|cause| Error::corrupt(format!("the table in /{}", self.root), cause))
     }
 
+    fn on_disk(&self, path: &Path) -> Option<std::path::PathBuf> {
+        Some(
+            self.local_folder
+                .as_ref()?
+                .join(path.as_ref().strip_prefix(self.root.as_ref())?.trim_start_matches('/')),
+        )
+    }
+
     pub(crate) async fn read(&self, path: &Path) -> Result<Bytes> {
+        if let Some(found) = self.on_disk(path).and_then(|file| quick::read(&file)) {
+            return found.ok_or_else(|| absent("read", path));
+        }
         let read = async { self.store.get(path).await?.bytes().await };
         read.await.map_err(|cause| failure("read", path, cause))
     }
@@ -92,6 +106,9 @@ impl Storage {
     }
 
     pub(crate) async fn read_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        if let Some(parts) = self.on_disk(path).and_then(|file| quick::read_ranges(&file, ranges)) {
+            return Ok(parts);
+        }
         let parts =
             self.store.get_ranges(path, ranges).await.map_err(|cause| failure("read", path, cause))?;
         if parts.iter().zip(ranges).any(|(part, range)| part.len() as u64 != range.end - range.start) {
@@ -101,6 +118,9 @@ impl Storage {
     }
 
     pub(crate) async fn exists(&self, path: &Path) -> Result<bool> {
+        if let Some(exists) = self.on_disk(path).and_then(|file| quick::exists(&file)) {
+            return Ok(exists);
+        }
         let found = self.store.head(path).await.map_err(|cause| failure("find", path, cause));
         Ok(absent_as_none(found)?.is_some())
     }
@@ -108,6 +128,15 @@ impl Storage {
     pub(crate) async fn write(&self, path: &Path, bytes: impl Into<Bytes>) -> Result<()> {
         let written = self.store.put(path, bytes.into().into()).await;
         written.map(drop).map_err(|cause| failure("write", path, cause))
+    }
+
+    /// For a file that readers can do without, and that is not worth a sync.
+    pub(crate) async fn write_loosely(&self, path: &Path, text: String) -> Result<()> {
+        match self.on_disk(path) {
+            Some(file) => local::replace_unsynced(&file, &text)
+                .map_err(|cause| Error::io(format!("write /{path}"), cause)),
+            None => self.write(path, text).await,
+        }
     }
 
     /// Creates a whole file at once, or returns false if it exists.
@@ -182,7 +211,10 @@ impl Storage {
 
     /// The sorted numbers of the files named `{folder}/{prefix}N`.
     pub(crate) async fn list_numbered(&self, folder: &str, prefix: &str) -> Result<Vec<i64>> {
-        let (names, _) = self.list(folder).await?;
+        let names = match self.on_disk(&self.path(folder)?).and_then(|folder| quick::names(&folder)) {
+            Some(names) => names,
+            None => self.list(folder).await?.0,
+        };
         let mut numbers: Vec<i64> =
             names.iter().filter_map(|name| name.strip_prefix(prefix)?.parse().ok()).collect();
         numbers.sort_unstable();
@@ -197,11 +229,13 @@ pub(crate) fn absent_as_none<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
+fn absent(action: &str, path: &Path) -> Error {
+    Error::new(ErrorKind::NotFound, format!("cannot {action} /{path}: it does not exist"))
+}
+
 fn failure(action: &str, path: &Path, cause: object_store::Error) -> Error {
     let error = match &cause {
-        object_store::Error::NotFound { .. } => {
-            Error::new(ErrorKind::NotFound, format!("cannot {action} /{path}: it does not exist"))
-        }
+        object_store::Error::NotFound { .. } => absent(action, path),
         object_store::Error::Generic { source, .. } => {
             Error::new(ErrorKind::Storage, format!("cannot {action} /{path}: {source}"))
         }

@@ -3,6 +3,7 @@
 mod conform;
 mod date_patterns;
 mod datum;
+mod members;
 mod row_kind;
 mod time;
 mod types;
@@ -12,6 +13,7 @@ pub(crate) use conform::{evolve, widens};
 pub use date_patterns::to_strftime;
 pub use datum::datum_at;
 pub(crate) use datum::{RowEncoder, nanos_per_unit, repeat_datum, zero_value};
+pub(crate) use members::{member_kind, member_values, required_siblings, stored_member};
 pub use row_kind::RowKind;
 pub use time::wall_clock;
 pub(crate) use time::{epoch_millis, epoch_unit};

@@ -11,7 +11,7 @@ use super::stored_form::stored_form;
 use super::{TableWriter, removals, sequence};
 use crate::definition::{Changelog, Layout};
 use crate::file::{DataWriter, Staging};
-use crate::merge::{Chunk, Comparators, Folded, Pick, Sequence, Source, Ties, Window, gather_column};
+use crate::merge::{Chunk, Comparators, Folded, Pick, Sequence, Source, Ties, Window, gather_rows};
 use crate::metadata::BucketId;
 use crate::values::repeat_datum;
 use crate::{Result, RowKind, Table};
@@ -227,18 +227,7 @@ impl Buffer {
                 }
                 Ok(chunk)
             }
-            Ordered::Appended(picks) => {
-                let column = |column: usize| {
-                    gather_column(
-                        &self.chunks.iter().map(|chunk| chunk.columns[column].as_deref()).collect::<Vec<_>>(),
-                        &picks[rows.clone()],
-                    )
-                };
-                Ok(Chunk::new(
-                    rows.len(),
-                    (0..layout.width()).into_par_iter().map(column).collect::<Result<_>>()?,
-                ))
-            }
+            Ordered::Appended(picks) => gather_rows(&self.chunks, &picks[rows]),
         }
     }
 }

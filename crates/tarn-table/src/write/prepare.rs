@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
 use arrow::buffer::BooleanBuffer;
+use rayon::prelude::*;
 
 use crate::definition::{Engine, Function, Layout};
-use crate::merge::Chunk;
+use crate::merge::{Chunk, MIN_PARALLEL_VALUES};
 use crate::values::{conform, default_text, epoch_millis};
 use crate::{Error, Result, RowKind, datum_at};
 
@@ -72,9 +73,19 @@ fn match_columns(layout: &Layout, batch: &RecordBatch) -> Result<Vec<Option<Arra
         conform(array, layout.kind(column))
             .map_err(|error| error.within(format!("column {}", layout.name(column))))
     };
-    for (field, array) in batch.schema().fields().iter().zip(batch.columns()) {
-        let column = layout.column(field.name())?;
-        if columns[column].replace(convert(column, array)?).is_some() {
+    let converted: Vec<Result<_>> = batch
+        .schema_ref()
+        .fields()
+        .par_iter()
+        .zip(batch.columns())
+        .with_min_len(MIN_PARALLEL_VALUES / batch.num_rows().max(1) + 1)
+        .map(|(field, array)| {
+            layout.column(field.name()).and_then(|column| Ok((column, convert(column, array)?)))
+        })
+        .collect();
+    for converted in converted {
+        let (column, array) = converted?;
+        if columns[column].replace(array).is_some() {
             return Err(Error::invalid(format!("column {} is given twice", layout.name(column))));
         }
     }

@@ -5,17 +5,25 @@ use std::time::UNIX_EPOCH;
 use datafusion::arrow::array::RecordBatch;
 use futures::{StreamExt, stream};
 use tarn_catalog::TableName;
-use tarn_table::{Compacted, Error, ErrorKind, Predicate, Result, Retention, Table};
+use tarn_table::{Compacted, Curve, Error, ErrorKind, Predicate, Result, Retention, Table};
 
 use super::arguments::dotted;
 use super::{Arguments, longs};
 use crate::Session;
 use crate::command::text_column;
 
-fn is_minor(arguments: &mut Arguments) -> Result<bool> {
+enum Work {
+    Full,
+    Minor,
+    /// By these columns.
+    Sort(String, Option<Curve>),
+    Indexes,
+}
+
+fn strategy(arguments: &mut Arguments) -> Result<Work> {
     match arguments.text("compact_strategy").map(|strategy| strategy.to_lowercase()).as_deref() {
-        None | Some("full") => Ok(false),
-        Some("minor") => Ok(true),
+        None | Some("full") => Ok(Work::Full),
+        Some("minor") => Ok(Work::Minor),
         Some(other) => {
             Err(Error::invalid(format!("compact_strategy cannot be '{other}'"))
                 .with_help("give full or minor"))
@@ -28,7 +36,7 @@ async fn compact_and_expire(
     table: &Table,
     partitions: Option<Predicate>,
     idle_millis: Option<i64>,
-    minor: bool,
+    work: &Work,
 ) -> Result<(Compacted, Option<String>)> {
     let partitions = match idle_millis {
         Some(millis) => Some(Predicate::And(
@@ -36,10 +44,11 @@ async fn compact_and_expire(
         )),
         None => partitions,
     };
-    let compacted = if minor {
-        table.compact_minor(partitions.as_ref()).await?
-    } else {
-        table.compact(partitions.as_ref()).await?
+    let compacted = match work {
+        Work::Full => table.compact(partitions.as_ref()).await?,
+        Work::Minor => table.compact_minor(partitions.as_ref()).await?,
+        Work::Sort(columns, curve) => table.cluster(partitions.as_ref(), columns, *curve).await?,
+        Work::Indexes => table.rewrite_file_indexes(partitions.as_ref()).await?,
     };
     // Nobody else expires the snapshots of a write-only table.
     let expiry = table.expire_snapshots(&Retention::default()).await;
@@ -88,12 +97,44 @@ pub(super) async fn compact(
     let partitions = arguments.partitions("partitions", session, table).await?;
     let idle_millis = arguments.duration("partition_idle_time")?;
     arguments.options("options", |_| false)?;
-    let minor = is_minor(&mut arguments)?;
-    if arguments.text("order_strategy").is_some_and(|strategy| !strategy.eq_ignore_ascii_case("none")) {
-        return Err(Error::unsupported("the argument order_strategy of sys.compact is not supported"));
-    }
+    let refuse = |cause: &str, help: &str| Err(Error::invalid(cause).with_help(help));
+    let (strategy, curve) = (strategy(&mut arguments)?, arguments.text("order_strategy"));
+    let is_off = curve.as_ref().is_some_and(|curve| curve.eq_ignore_ascii_case("none"));
+    let work = match (strategy, curve, arguments.text("order_by")) {
+        (_, _, Some(_)) if is_off => {
+            return refuse(
+                "order_by does not go with order_strategy => 'none'",
+                "give order, zorder or hilbert",
+            );
+        }
+        (Work::Minor, _, Some(_)) => {
+            return refuse(
+                "order_by sorts all rows, and does not go with a minor compaction",
+                "to sort only new rows, set 'clustering.columns' on the table",
+            );
+        }
+        (_, curve, Some(columns)) => {
+            Work::Sort(columns, curve.map_or(Ok(Some(Curve::Order)), |curve| Curve::parse(&curve))?)
+        }
+        (_, Some(_), None) if !is_off => {
+            return refuse("order_strategy needs the columns to sort by", "add order_by => 'a,b'");
+        }
+        (strategy, ..) => strategy,
+    };
     arguments.finish()?;
-    let (compacted, warning) = compact_and_expire(table, partitions, idle_millis, minor).await?;
+    report(session, compact_and_expire(table, partitions, idle_millis, &work).await?)
+}
+
+pub(super) async fn rewrite_file_index(
+    session: &mut Session,
+    table: &Table,
+    mut arguments: Arguments,
+) -> Result<RecordBatch> {
+    let partitions = arguments.partitions("partitions", session, table).await?;
+    report(session, compact_and_expire(table, partitions, None, &Work::Indexes).await?)
+}
+
+fn report(session: &mut Session, (compacted, warning): (Compacted, Option<String>)) -> Result<RecordBatch> {
     session.warnings.extend(warning);
     Ok(RecordBatch::try_from_iter(compactions(&[compacted]))?)
 }
@@ -114,7 +155,7 @@ pub(super) async fn compact_database(session: &mut Session, mut arguments: Argum
     let wants_database = arguments.pattern("including_databases", true)?;
     let (wants_table, spares_table) =
         (arguments.pattern("including_tables", true)?, arguments.pattern("excluding_tables", false)?);
-    let minor = is_minor(&mut arguments)?;
+    let work = &strategy(&mut arguments)?;
     // It says how Flink lays out its job.
     if let Some(mode) =
         arguments.text("mode").filter(|mode| !["divided", "combined"].contains(&mode.to_lowercase().as_str()))
@@ -134,7 +175,7 @@ pub(super) async fn compact_database(session: &mut Session, mut arguments: Argum
             &table,
             None,
             idle_millis.filter(|_| !table.schema().partition_keys.is_empty()),
-            minor,
+            work,
         )
         .await
     };

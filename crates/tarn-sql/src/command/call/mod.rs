@@ -24,6 +24,7 @@ const PROCEDURES: &[(&str, &str)] = &[
         "compact",
         "table partitions order_strategy order_by options where partition_idle_time compact_strategy",
     ),
+    ("rewrite_file_index", "table partitions where"),
     ("expire_snapshots", "table retain_max retain_min older_than max_deletes options"),
     ("remove_orphan_files", "table older_than dry_run parallelism mode"),
     ("create_tag", "table tag snapshot_id|snapshot time_retained"),
@@ -84,6 +85,7 @@ pub(super) async fn call(
     let table = arguments.table(session).await?;
     match *name {
         "compact" => maintenance::compact(session, &table, arguments).await,
+        "rewrite_file_index" => maintenance::rewrite_file_index(session, &table, arguments).await,
         "expire_snapshots" => maintenance::expire_snapshots(&table, arguments).await,
         "compact_manifest" => maintenance::compact_manifest(&table, arguments).await,
         "expire_partitions" => partitions::expire(session, &table, arguments).await,

@@ -3,20 +3,21 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType as Arrow, FieldRef, Schema};
+use arrow::datatypes::{DataType as Arrow, FieldRef, Fields};
 use bytes::Bytes;
 use object_store::path::Path;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::basic::Type as Physical;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{
     PageIndexPolicy, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
 };
+use parquet::file::page_index::offset_index::PageLocation;
 use parquet::schema::types::SchemaDescriptor;
 
-use super::int96;
-use super::reader::decode_guarded;
+use crate::file::reader::decode_guarded;
+use crate::file::{CREATOR, int96, parquet_schema};
 use crate::{Error, Result, Table};
 
 /// One request of this size gets most footers, and all of a small file.
@@ -24,7 +25,10 @@ const TAIL_BYTES: u64 = 128 << 10;
 
 pub(super) struct Footer {
     pub(super) path: Path,
-    pub(super) metadata: ArrowReaderMetadata,
+    pub(super) metadata: ParquetMetaData,
+    /// What each top-level column is read as, and its leaf columns.
+    pub(super) fields: Fields,
+    pub(super) leaves: Vec<Range<usize>>,
     size: u64,
     whole_file: Option<Bytes>,
 }
@@ -43,11 +47,13 @@ impl Footer {
                 .remove(0);
             let whole_file = (size <= TAIL_BYTES).then(|| tail.clone());
             match decode_guarded(table, &path, move || decode(&tail, size)).await? {
-                Ok(metadata) => {
-                    let bytes = metadata.metadata().memory_size() + whole_file.as_ref().map_or(0, Bytes::len);
+                Ok((metadata, fields)) => {
+                    let bytes =
+                        metadata.memory_size() + fields.size() + whole_file.as_ref().map_or(0, Bytes::len);
+                    let leaves = parquet_schema::leaves_by_field(metadata.file_metadata().schema_descr());
                     return Ok(table.runtime.cache.put(
                         path.clone(),
-                        Self { path, metadata, size, whole_file },
+                        Self { path, metadata, fields, leaves, size, whole_file },
                         bytes,
                     ));
                 }
@@ -59,7 +65,37 @@ impl Footer {
         }
     }
 
+    pub(super) fn schema(&self) -> &SchemaDescriptor {
+        self.metadata.file_metadata().schema_descr()
+    }
+
+    pub(super) fn is_ours(&self) -> bool {
+        self.metadata.file_metadata().created_by().is_some_and(|writer| writer.starts_with(CREATOR))
+    }
+
+    pub(super) fn rows(&self, group: usize) -> usize {
+        self.metadata.row_group(group).num_rows() as usize
+    }
+
+    /// A column chunk's data pages, if the file lists them and the list is sound.
+    pub(super) fn pages(&self, group: usize, leaf: usize) -> Option<&[PageLocation]> {
+        let pages = self.metadata.offset_index()?.get(group)?.get(leaf)?.page_locations();
+        let is_sound = pages.first()?.first_row_index == 0
+            && pages.is_sorted_by(|a, b| a.first_row_index < b.first_row_index && a.offset < b.offset)
+            && pages.last()?.first_row_index < self.rows(group) as i64;
+        is_sound.then_some(pages)
+    }
+
+    /// The rows of one of those pages, in its row group.
+    pub(super) fn page_rows(&self, group: usize, pages: &[PageLocation], page: usize) -> Range<usize> {
+        pages[page].first_row_index as usize
+            ..pages.get(page + 1).map_or(self.rows(group), |next| next.first_row_index as usize)
+    }
+
     pub(super) async fn fetch(&self, table: &Table, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        if ranges.is_empty() {
+            return Ok(Vec::new());
+        }
         if ranges.iter().any(|range| range.start > range.end || range.end > self.size) {
             return Err(Error::corrupt(format!("/{}", self.path), "its footer points past its end"));
         }
@@ -73,10 +109,10 @@ impl Footer {
 }
 
 /// The metadata, or else how many of the file's last bytes it takes.
-fn decode(tail: &Bytes, size: u64) -> Result<std::result::Result<ArrowReaderMetadata, u64>> {
+fn decode(tail: &Bytes, size: u64) -> Result<std::result::Result<(ParquetMetaData, Fields), u64>> {
     let parse = |options| -> parquet::errors::Result<ParquetMetaData> {
         let mut reader = ParquetMetaDataReader::new()
-            .with_offset_index_policy(PageIndexPolicy::Optional)
+            .with_page_index_policy(PageIndexPolicy::Optional)
             .with_metadata_options(options);
         reader.try_parse_sized(tail, size)?;
         reader.finish()
@@ -95,9 +131,5 @@ fn decode(tail: &Bytes, size: u64) -> Result<std::result::Result<ArrowReaderMeta
         Arrow::Utf8 => Arc::new(field.as_ref().clone().with_data_type(Arrow::Utf8View)),
         _ => field.clone(),
     };
-    let schema = Schema::new(inferred.fields().iter().map(as_view).collect::<Vec<_>>());
-    Ok(Ok(ArrowReaderMetadata::try_new(
-        Arc::new(metadata),
-        ArrowReaderOptions::new().with_schema(Arc::new(schema)),
-    )?))
+    Ok(Ok((metadata, inferred.fields().iter().map(as_view).collect())))
 }

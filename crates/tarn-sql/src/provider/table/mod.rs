@@ -1,5 +1,9 @@
 //! A Paimon table.
 
+mod members;
+mod read;
+mod runtime_filter;
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -11,7 +15,9 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use tarn_table::{Predicate, Scan, Split, Table};
 
-use super::exec::ScanExec;
+pub(super) use read::TableRead;
+
+use super::exec::{Input, ScanExec};
 use super::{Relation, filter, lower_case};
 use crate::error::to_datafusion;
 use crate::query::Order;
@@ -73,7 +79,7 @@ impl TableProvider for PaimonTable {
         let projection = projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
         let schema = Arc::new(self.schema.project(&projection)?);
         let mut facts = vec![("table", self.name.clone()), ("columns", projection.len().to_string())];
-        let mut scan = self.scan.clone().project(projection);
+        let mut scan = self.scan.clone().project(projection.clone());
         if !filters.is_empty() {
             scan = scan.filter(Predicate::And(
                 filters.iter().filter_map(|expr| Some(filter::translate(expr, &self.schema)?.0)).collect(),
@@ -94,15 +100,19 @@ impl TableProvider for PaimonTable {
         let rows = plan
             .exact_rows
             .map_or(Precision::Inexact(stored_rows as usize), |rows| Precision::Exact(rows as usize));
-        let partitions = share_out(plan.splits, parallelism.min((stored_rows / MIN_PARTITION_ROWS) as usize));
-        Ok(Arc::new(ScanExec::new(
-            "PaimonScan",
-            facts,
-            schema,
-            partitions.len(),
-            rows,
-            Box::new(move |partition| scan.read(partitions[partition].clone())),
-        )))
+        let shares = share_out(plan.splits, parallelism.min((stored_rows / MIN_PARTITION_ROWS) as usize));
+        if stored_rows >= MIN_PARTITION_ROWS {
+            scan = scan.in_any_order();
+        }
+        let partitions = shares.len();
+        let read = TableRead {
+            scan,
+            schema: self.schema.clone(),
+            projection,
+            shares: shares.into(),
+            runtime_filters: Vec::new(),
+        };
+        Ok(Arc::new(ScanExec::new("PaimonScan", facts, schema, partitions, rows, Input::Table(Box::new(read)))))
     }
 }
 

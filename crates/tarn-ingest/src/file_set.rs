@@ -7,6 +7,7 @@ use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::datatypes::{Field as ArrowField, Schema};
 use tarn_table::{Error, Field, Result, arrow_field, conform, paimon_type, same_name};
 
+use crate::decode::blocks::{JsonFile, can_split};
 use crate::decode::columnar::ColumnarFile;
 use crate::decode::rows::{Batch, Batcher, Counts, FolderColumns, Survey, Target, widen};
 use crate::decode::{detect, read_events};
@@ -112,7 +113,7 @@ impl FileSet {
     ) -> Result<()> {
         let target = Target { fields: columns.to_vec(), ignore_unknown_columns: true, ..Target::default() };
         let schema = Arc::new(Schema::new(columns.iter().map(arrow_field).collect::<Vec<_>>()));
-        self.decode(file, &target, &Arc::default(), &mut Counts::default(), &mut |batch| {
+        self.decode(file, &target, 1, &Arc::default(), &mut Counts::default(), &mut |batch| {
             let rows = batch.rows.num_rows();
             let column = |field: &Field| match batch.rows.column_by_name(&field.name) {
                 Some(array) => conform(array, &field.data_type.kind).map_err(|error| {
@@ -147,6 +148,7 @@ impl FileSet {
         &self,
         file: usize,
         target: &Target,
+        threads: usize,
         progress: &Arc<AtomicU64>,
         counts: &mut Counts,
         sink: &mut dyn FnMut(Batch) -> Result<bool>,
@@ -159,6 +161,10 @@ impl FileSet {
             decode_columnar(input, *format, target, counts, &mut sink)?;
             progress.fetch_add(input.size, Relaxed);
             return Ok(());
+        }
+        if threads > 1 && can_split(*format) {
+            let file = JsonFile { input, format: *format, options: &self.options, target };
+            return file.read(threads, progress.clone(), counts, &mut sink);
         }
         let mut batcher = Batcher::new(target, *format, &self.options, counts);
         let mut wants_more = Ok(true);

@@ -91,7 +91,7 @@ impl Load {
             Err(error) if error.kind() == ErrorKind::NotFound => self.create_table(catalog, &files).await?,
             table => (table?, false),
         };
-        let (counts, committed) = match self.apply(&table, &files).await {
+        let (counts, committed) = match self.apply(&table, &files, catalog.runtime().threads()).await {
             Ok(applied) => applied,
             Err(error) => {
                 if created_table {
@@ -145,7 +145,12 @@ impl Load {
         }
     }
 
-    async fn apply(&self, table: &Table, files: &Arc<FileSet>) -> Result<(Counts, Committed)> {
+    async fn apply(
+        &self,
+        table: &Table,
+        files: &Arc<FileSet>,
+        threads: usize,
+    ) -> Result<(Counts, Committed)> {
         let key = &table.schema().primary_keys;
         let is_the_key = self.primary_key.len() == key.len()
             && self.primary_key.iter().all(|given| key.iter().any(|column| same_name(column, given)));
@@ -159,7 +164,7 @@ impl Load {
             .with_help("leave --primary-key out, or load into a new table"));
         }
         let mut writer = table.writer()?;
-        match self.write(table, files, &mut writer).await {
+        match self.write(table, files, threads, &mut writer).await {
             Ok(counts) => Ok((counts, writer.commit().await?)),
             Err(error) => {
                 writer.abort().await;
@@ -168,8 +173,14 @@ impl Load {
         }
     }
 
-    /// Decodes on one thread while the writer works on the others.
-    async fn write(&self, table: &Table, files: &Arc<FileSet>, writer: &mut TableWriter) -> Result<Counts> {
+    /// Decodes while the writer works.
+    async fn write(
+        &self,
+        table: &Table,
+        files: &Arc<FileSet>,
+        threads: usize,
+        writer: &mut TableWriter,
+    ) -> Result<Counts> {
         let fields = table.schema().fields.clone();
         let target = Target {
             event_times: table
@@ -188,7 +199,7 @@ impl Load {
         let decoding = blocking(move || {
             let mut counts = Counts::default();
             for file in (0..decoded.file_count()).take_while(|_| !sender.is_closed()) {
-                decoded.decode(file, &target, &read, &mut counts, &mut |batch| {
+                decoded.decode(file, &target, threads, &read, &mut counts, &mut |batch| {
                     Ok(sender.blocking_send((file, batch)).is_ok())
                 })?;
             }

@@ -4,6 +4,7 @@
 //! each a flat [`Record`] of names and texts in a reused buffer, which `rows` either surveys for types
 //! or parses straight into Arrow builders.
 
+pub(crate) mod blocks;
 pub(crate) mod columnar;
 mod csv;
 mod detect;
@@ -98,19 +99,45 @@ pub(crate) fn read_events(
     let mut line = 1;
     let outcome = match format {
         Format::Csv => csv::read(text, options.delimiter, &mut line, sink),
-        Format::Json | Format::JsonLines => {
-            let mut record = Record::default();
-            json::each_value(text, &mut line, &mut |line, json| {
-                json::parse_record(json, &mut record)?;
-                sink(&Event::plain(line, Action::Insert(&record)))
-            })
-        }
         _ => {
-            let mut envelopes = Envelopes::new(format);
-            json::each_value(text, &mut line, &mut |line, json| envelopes.decode(line, json, sink))
+            let mut decoder = JsonDecoder::new(format);
+            json::each_value(text, &mut line, &mut |line, json| decoder.decode(line, json, sink))
         }
     };
-    outcome.map_err(|error| error.within(format!("{}, line {line}", input.name)))
+    outcome.map_err(|error| at_line(input, line, error))
+}
+
+fn at_line(input: &Input, line: u64, error: Error) -> Error {
+    error.within(format!("{}, line {line}", input.name))
+}
+
+/// From a JSON record to its events.
+enum JsonDecoder {
+    Rows(Record),
+    Changes(Box<Envelopes>),
+}
+
+impl JsonDecoder {
+    fn new(format: Format) -> Self {
+        if format.is_change_stream() {
+            Self::Changes(Box::new(Envelopes::new(format)))
+        } else {
+            Self::Rows(Record::default())
+        }
+    }
+
+    fn decode(
+        &mut self,
+        line: u64,
+        json: &[u8],
+        sink: &mut dyn FnMut(&Event<'_>) -> Result<()>,
+    ) -> Result<()> {
+        match self {
+            Self::Rows(record) => json::parse_record(json, record)
+                .and_then(|()| sink(&Event::plain(line, Action::Insert(record)))),
+            Self::Changes(envelopes) => envelopes.decode(line, json, sink),
+        }
+    }
 }
 
 /// A failed read, for a caller that adds the place.

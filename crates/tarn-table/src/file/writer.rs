@@ -15,6 +15,8 @@ use crate::{Result, Table};
 /// Small enough to skip by, large enough to compress well.
 const MAX_ROW_GROUP_ROWS: usize = 1 << 17;
 
+const MAX_RESERVED_BYTES: usize = 256 << 20;
+
 /// The files written for a commit that has not happened yet.
 #[derive(Clone)]
 pub(crate) struct Staging {
@@ -169,7 +171,14 @@ impl DataWriter {
                 None => {
                     let indexes =
                         if is_indexed { IndexBuilder::new(&layout) } else { IndexBuilder::default() };
-                    (FileEncoder::new(layout, rows)?, indexes)
+                    (
+                        FileEncoder::new(
+                            layout,
+                            rows,
+                            if last { 0 } else { target.min(MAX_RESERVED_BYTES) / 4 * 5 },
+                        )?,
+                        indexes,
+                    )
                 }
             };
             if !chunks.is_empty() {

@@ -6,7 +6,12 @@
 
 use std::ops::Range;
 
+use rayon::prelude::*;
+
 use super::Pick;
+
+/// A core is given at least this many rows.
+const MIN_PARALLEL_ROWS: usize = 1 << 17;
 
 #[derive(Clone, Copy)]
 struct Entry {
@@ -32,7 +37,7 @@ fn digit(bytes: &[u8]) -> u64 {
 /// which holds for Arrow's row format.
 pub(crate) fn group_by_key<'a>(
     rows: impl Iterator<Item = Pick>,
-    key: impl Fn(Pick) -> &'a [u8],
+    key: impl Fn(Pick) -> &'a [u8] + Sync,
 ) -> (Vec<Pick>, Vec<Range<u32>>) {
     let mut entries: Vec<Entry> =
         rows.map(|(source, row)| Entry { digit: 0, source: source as u32, row: row as u32 }).collect();
@@ -55,10 +60,14 @@ pub(crate) fn group_by_key<'a>(
             continue;
         }
         let offset = settled + shared.len();
-        for entry in entries.iter_mut() {
-            entry.digit = digit(&key(pick(entry))[offset..]);
+        let set_digit = |entry: &mut Entry| entry.digit = digit(&key(pick(entry))[offset..]);
+        if entries.len() < 2 * MIN_PARALLEL_ROWS {
+            entries.iter_mut().for_each(set_digit);
+            entries.sort_by_key(|entry| entry.digit);
+        } else {
+            entries.par_iter_mut().with_min_len(MIN_PARALLEL_ROWS).for_each(set_digit);
+            entries.par_sort_by_key(|entry| entry.digit);
         }
-        entries.sort_by_key(|entry| entry.digit);
         let digits_decide = longest <= shared.len() + 8;
         for tie in entries.chunk_by(|a, b| a.digit == b.digit) {
             starts_key[start] = true;

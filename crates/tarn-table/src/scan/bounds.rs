@@ -71,7 +71,9 @@ pub(crate) fn file_bounds(
     let stored = &written_with.fields[position];
     let kind = &stored.data_type.kind;
     let located = match (layout.key.iter().position(|key| *key == column), &file.value_stats_columns) {
-        (Some(field), _) => Some((&file.key_stats, field)),
+        (Some(field), _) => {
+            Some((&file.key_stats, field)).filter(|(stats, _)| field < stats.min.field_count())
+        }
         (None, None) => Some((&file.value_stats, position)),
         (None, Some(covered)) => {
             covered.iter().position(|name| *name == stored.name).map(|field| (&file.value_stats, field))

@@ -7,25 +7,25 @@ mod predicate;
 mod probe;
 mod read;
 mod shard;
+mod split;
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use serde::{Deserialize, Serialize};
-use tarn_format::{DataFile, DeletionRange, SnapshotId};
+use tarn_format::SnapshotId;
 
 pub(crate) use bounds::{Bounds, compares_alike, file_bounds, partition_bounds};
 pub(crate) use plan::partition_matches;
 pub use predicate::{Comparison, Predicate};
 pub(crate) use read::with_row_kind;
+pub use split::Split;
 
 use crate::file::{Counters, ScanCounts};
-use crate::merge::Section;
-use crate::metadata::BucketId;
+
 use crate::{Error, Result, Table};
 
 /// What to read: by default, every column and row of the newest snapshot.
@@ -44,32 +44,6 @@ pub struct Scan {
 
 /// The first column of changes and of an audit log: `+I`, `-U`, `+U` or `-D`.
 pub(crate) const ROW_KIND: &str = "rowkind";
-
-/// Files that are read together, or one range of their keys or rows.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Split {
-    bucket: BucketId,
-    section: Section,
-    key_range: Option<Predicate>,
-    /// Positions in the section's only file.
-    row_range: Option<Range<u64>>,
-    /// Of the section's only file.
-    deletions: Option<DeletionRange>,
-    rows: u64,
-    #[serde(skip)]
-    pin: pin::Pin,
-}
-
-impl Split {
-    /// Stored rows, before merging and filtering. An estimate if the split is a key range.
-    pub fn rows(&self) -> u64 {
-        self.rows
-    }
-
-    fn files(&self) -> impl Iterator<Item = &DataFile> {
-        self.section.files()
-    }
-}
 
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]

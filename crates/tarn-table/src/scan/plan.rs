@@ -3,19 +3,17 @@
 //! A key's rows may lie in several files, and only the merged row counts. So a file with no wanted
 //! key can always be skipped, but a file with no wanted value only when nothing overlaps it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::num::NonZeroU32;
-use std::sync::Arc;
 
 use futures::TryStreamExt;
-use tarn_format::{
-    BinaryRow, DataFile, Datum, ManifestEntry, ManifestFile, RowWriter, Snapshot, Stats, bucket_of,
-};
+use tarn_format::{BinaryRow, DataFile, Datum, ManifestEntry, ManifestFile, RowWriter, Snapshot, bucket_of};
 
+use super::split::PlannedFile;
 use super::{Bounds, Predicate, Scan, ScanPlan, Split, file_bounds};
 use crate::definition::{BucketMode, Engine, Layout};
 use crate::merge::Section;
-use crate::metadata::{BucketId, Entry, LiveFiles, Vectors};
+use crate::metadata::{BucketId, Entry, Vectors};
 use crate::{Error, Result};
 
 /// More listed keys than this reach most buckets anyway.
@@ -29,9 +27,10 @@ const SPLIT_FILES: usize = 256;
 /// The files that a scan may need.
 #[derive(Default)]
 struct Chosen {
-    live: LiveFiles,
+    /// Newest first.
+    live: BTreeMap<BucketId, Vec<PlannedFile>>,
     /// Those that have no matching row, but may hide one.
-    unmatched: HashSet<String>,
+    unmatched: HashSet<Box<str>>,
     /// Some row of the others may fail the filter.
     needs_filter: bool,
 }
@@ -55,43 +54,48 @@ impl Scan {
             files,
             snapshot.as_ref().and_then(|snapshot| snapshot.total_record_count).unwrap_or(0) as u64,
         );
-        let (chosen, vectors) = (
-            self.choose(manifests, files <= MANY_FILES).await?,
-            self.table.vectors(snapshot.as_ref()).await?,
-        );
+        let keeps_statistics = files <= MANY_FILES;
+        let (chosen, vectors) =
+            (self.choose(manifests, keeps_statistics).await?, self.table.vectors(snapshot.as_ref()).await?);
 
         let mut plan = ScanPlan { snapshot: snapshot.map(|snapshot| snapshot.id), ..ScanPlan::default() };
-        for (bucket, entries) in chosen.live {
+        for (bucket, files) in chosen.live {
+            let planned = |run: &Vec<DataFile>| {
+                run.iter().map(|file| PlannedFile::of(file, keeps_statistics)).collect()
+            };
             let sections = match self.merges() {
                 true => {
-                    Section::split(layout, entries.iter().rev().map(|entry| entry.file.clone()).collect())?
+                    Section::split(layout, files.into_iter().rev().map(PlannedFile::into_file).collect())?
+                        .into_iter()
+                        .map(|section| section.runs.iter().map(planned).collect())
+                        .collect()
                 }
-                false => gather(entries, &vectors),
+                false => gather(files, &vectors),
             };
-            for section in sections {
-                if self.can_skip(&section)
-                    && section.files().all(|file| chosen.unmatched.contains(&file.name))
-                {
-                    continue;
-                }
-                let deletions = section.files().find_map(|file| vectors.get(&file.name)).cloned();
-                if deletions.is_some() && !section.is_one_run() {
-                    return Err(Error::unsupported(format!(
-                        "{} has deletion vectors, but 'deletion-vectors.enabled' is off",
-                        self.table.name()
-                    )));
-                }
-                plan.files += section.files().count();
-                let rows = section.files().map(|file| file.row_count).sum();
-                plan.splits.push(Split {
+            for runs in sections {
+                let files = || runs.iter().flatten();
+                let deletions = files().find_map(|file| vectors.get(&*file.name)).cloned().map(Box::new);
+                let rows = files().map(|file| file.rows).sum();
+                let split = Split {
                     bucket: bucket.clone(),
-                    section,
+                    runs,
                     key_range: None,
                     row_range: None,
                     deletions,
                     rows,
                     pin: pin.clone(),
-                });
+                };
+                if self.can_skip(&split) && split.files().all(|file| chosen.unmatched.contains(&file.name)) {
+                    continue;
+                }
+                if split.deletions.is_some() && !split.is_one_run() {
+                    return Err(Error::unsupported(format!(
+                        "{} has deletion vectors, but 'deletion-vectors.enabled' is off",
+                        self.table.name()
+                    )));
+                }
+                plan.files += split.files().count();
+                plan.splits.push(split);
             }
         }
         if !chosen.needs_filter && layout.lifetime.is_none() {
@@ -100,7 +104,6 @@ impl Scan {
         Ok(plan)
     }
 
-    /// Each bucket's files come newest first.
     async fn choose(&self, manifests: Vec<ManifestFile>, keeps_statistics: bool) -> Result<Chosen> {
         let layout = &self.table.layout;
         let only_on = |columns: &[usize]| self.filter.as_ref()?.only_on(columns);
@@ -120,7 +123,7 @@ impl Scan {
         let (mut live, mut chosen) = (self.table.live_entries(&manifests), Chosen::default());
         while let Some(mut entries) = live.try_next().await? {
             entries.retain(wanted);
-            for mut entry in entries {
+            for entry in entries {
                 if let Some(filter) = &self.filter {
                     let written_with = self.table.schema_of(entry.file.schema_id).await?;
                     let bounds = |column| {
@@ -131,16 +134,16 @@ impl Scan {
                         chosen.needs_filter |= !filter.holds_throughout(&bounds);
                     } else if self.merges() && on_key.as_ref().is_none_or(|filter| filter.may_match(&bounds))
                     {
-                        chosen.unmatched.insert(entry.file.name.clone());
+                        chosen.unmatched.insert(entry.file.name.as_str().into());
                     } else {
                         continue;
                     }
                 }
-                if !keeps_statistics {
-                    let file = &mut Arc::make_mut(&mut entry).file;
-                    (file.value_stats, file.value_stats_columns) = (Stats::empty(), Some(Vec::new()));
-                }
-                chosen.live.entry(BucketId::of(&entry)).or_default().push(entry);
+                chosen
+                    .live
+                    .entry(BucketId::of(&entry))
+                    .or_default()
+                    .push(PlannedFile::of(&entry.file, keeps_statistics));
             }
         }
         Ok(chosen)
@@ -150,20 +153,17 @@ impl Scan {
     async fn count(&self, splits: &[Split]) -> Result<Option<u64>> {
         let mut rows = 0;
         for split in splits {
-            let retractions = split
-                .files()
-                .map(|file| if self.table.layout.has_key() { file.delete_row_count } else { Some(0) });
-            let hidden = match (
-                retractions.sum::<Option<u64>>().filter(|_| split.section.is_one_run()),
-                &split.deletions,
-            ) {
-                (Some(retractions), None) => retractions,
-                // Only for a count is a vector worth reading now.
-                (Some(0), Some(range)) if self.projection.is_empty() => {
-                    self.table.deletion_vector(range).await?.count()
-                }
-                _ => return Ok(None),
-            };
+            let retractions =
+                split.files().map(|file| if self.table.layout.has_key() { file.deletes } else { Some(0) });
+            let hidden =
+                match (retractions.sum::<Option<u64>>().filter(|_| split.is_one_run()), &split.deletions) {
+                    (Some(retractions), None) => retractions,
+                    // Only for a count is a vector worth reading now.
+                    (Some(0), Some(range)) if self.projection.is_empty() => {
+                        self.table.deletion_vector(range).await?.count()
+                    }
+                    _ => return Ok(None),
+                };
             rows += split.rows.saturating_sub(hidden);
         }
         Ok(Some(rows))
@@ -173,20 +173,20 @@ impl Scan {
         self.table.layout.has_key() && !self.table.layout.mode.hides_level_0
     }
 
-    /// Whether a section has no matching row if none of its files has. Other engines build rows that no one file holds.
-    fn can_skip(&self, section: &Section) -> bool {
-        section.is_one_run() || matches!(self.table.layout.engine, Engine::Deduplicate)
+    /// Whether a split has no matching row if none of its files has. Other engines build rows that no one file holds.
+    fn can_skip(&self, split: &Split) -> bool {
+        split.is_one_run() || matches!(self.table.layout.engine, Engine::Deduplicate)
     }
 
     /// Drops what cannot match a filter that was narrowed after planning. False if nothing is left.
-    pub(super) async fn prune(&self, split: &mut Split) -> Result<bool> {
+    pub(super) async fn prune(&self, split: &Split, section: &mut Section) -> Result<bool> {
         let Some(filter) = self.filter.as_ref().filter(|_| self.is_narrowed) else { return Ok(true) };
         let mut matches = Vec::new();
-        for file in split.files() {
+        for file in section.files() {
             matches.push(self.may_match(Some(filter), file).await?);
         }
-        let may_match = matches.contains(&true) || !self.can_skip(&split.section);
-        if let [run] = &mut split.section.runs[..] {
+        let may_match = matches.contains(&true) || !self.can_skip(split);
+        if let [run] = &mut section.runs[..] {
             let mut matches = matches.into_iter();
             run.retain(|_| matches.next() == Some(true));
         }
@@ -210,12 +210,12 @@ fn partition_value(layout: &Layout, partition: &BinaryRow, column: usize) -> Opt
 }
 
 /// Sections of one run, with the files in the order written. One that has a deletion vector stands alone.
-fn gather(mut newest_first: Vec<Entry>, vectors: &Vectors) -> Vec<Section> {
-    newest_first.sort_by_key(|entry| std::cmp::Reverse(entry.file.min_sequence));
-    let (mut runs, mut room) = (Vec::<Vec<DataFile>>::new(), 0);
-    while let Some(entry) = newest_first.pop() {
-        let file = Arc::unwrap_or_clone(entry).file;
-        let rows = if vectors.contains_key(&file.name) { u64::MAX } else { file.row_count };
+fn gather(mut files: Vec<PlannedFile>, vectors: &Vectors) -> Vec<Vec<Vec<PlannedFile>>> {
+    files.reverse();
+    files.sort_by_cached_key(|file| file.sequence.0);
+    let (mut runs, mut room) = (Vec::<Vec<PlannedFile>>::new(), 0);
+    for file in files {
+        let rows = if vectors.contains_key(&*file.name) { u64::MAX } else { file.rows };
         match runs.last_mut() {
             Some(run) if rows <= room && run.len() < SPLIT_FILES => run.push(file),
             _ => {
@@ -225,7 +225,7 @@ fn gather(mut newest_first: Vec<Entry>, vectors: &Vectors) -> Vec<Section> {
         }
         room = room.saturating_sub(rows);
     }
-    runs.into_iter().map(|run| Section { runs: vec![run] }).collect()
+    runs.into_iter().map(|run| vec![run]).collect()
 }
 
 /// The hashes of all bucket keys that can match, if the filter lists them.

@@ -11,15 +11,21 @@ use crate::Result;
 use crate::definition::Engine;
 use crate::file::{FileReader, ReadRequest};
 use crate::lookup::{FEW_KEYS, KeySet};
+use crate::merge::Section;
 
 /// Seeking many keys reads all key columns, which pays only if this many other columns are spared.
 const MANY_COLUMNS: usize = 8;
 
 impl Scan {
     /// Narrows `request` to the keys that can match, if they are few. False if there is none.
-    pub(super) async fn probe(&self, split: &Split, request: &mut ReadRequest) -> Result<bool> {
+    pub(super) async fn probe(
+        &self,
+        split: &Split,
+        section: &Section,
+        request: &mut ReadRequest,
+    ) -> Result<bool> {
         let (table, layout) = (&self.table, &self.table.layout);
-        let Some(filter) = self.stored_filter().filter(|_| !split.section.is_one_run() && !self.lists_keys())
+        let Some(filter) = self.stored_filter().filter(|_| !section.is_one_run() && !self.lists_keys())
         else {
             return Ok(true);
         };
@@ -33,7 +39,7 @@ impl Scan {
         let search =
             ReadRequest { columns, value_filter: Some(filter.clone()), chunk_rows: 8192, ..request.clone() };
         let mut keys = KeySet::new(layout)?;
-        for file in split.files() {
+        for file in section.files() {
             if !self.may_match(Some(&filter), file).await? {
                 continue;
             }

@@ -8,20 +8,18 @@ use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
 use super::{Predicate, ROW_KIND, Scan, Split};
 use crate::file::ReadRequest;
-use crate::merge::{Chunk, Window, can_mask, mask_section, merge_section};
+use crate::merge::{Chunk, Section, Window, can_mask, mask_section, merge_section};
 use crate::values::required_siblings;
 use crate::{Error, ErrorKind, Result, Table};
 
 impl Scan {
-    pub(super) async fn read_split(
-        self,
-        mut split: Split,
-    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    pub(super) async fn read_split(self, split: Split) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         let (scan, schema, mut request) = (self.clone(), self.schema()?, self.request(&split));
-        if !self.prune(&mut split).await? || !self.probe(&split, &mut request).await? {
+        let mut section = split.section();
+        if !self.prune(&split, &mut section).await? || !self.probe(&split, &section, &mut request).await? {
             return Ok(stream::empty().boxed());
         }
-        Ok(self.merge(split, request, move |window| {
+        Ok(self.merge(split, section, request, move |window| {
             let mut window = window.without_retractions()?;
             if let Some(filter) = &scan.filter {
                 let tested = window.gather(&filter.columns())?;
@@ -40,8 +38,8 @@ impl Scan {
 
     pub(super) fn read_with_kinds(&self, split: Split) -> BoxStream<'static, Result<RecordBatch>> {
         let table = self.table.clone();
-        let request = self.request(&split);
-        self.merge(split, request, move |window| with_row_kind(&table, &window.into_chunk()?))
+        let (section, request) = (split.section(), self.request(&split));
+        self.merge(split, section, request, move |window| with_row_kind(&table, &window.into_chunk()?))
     }
 
     fn request(&self, split: &Split) -> ReadRequest {
@@ -65,10 +63,15 @@ impl Scan {
         let on_key = self.filter.as_ref().and_then(|filter| filter.only_on(&layout.key));
         ReadRequest {
             columns: [self.columns(), lifetime].concat(),
-            key_filter: Predicate::all(on_key.into_iter().chain(split.key_range.clone())),
-            value_filter: self.filter.clone().filter(|_| split.section.is_one_run()),
+            key_filter: Predicate::all(on_key.into_iter().chain(split.key_range.as_deref().cloned())),
+            value_filter: self.filter.clone().filter(|_| split.is_one_run()),
             vectors: Arc::new(
-                split.deletions.iter().map(|range| (range.data_file.clone(), range.clone())).collect(),
+                split
+                    .deletions
+                    .as_deref()
+                    .into_iter()
+                    .map(|range| (range.data_file.clone(), range.clone()))
+                    .collect(),
             ),
             rows: split.row_range.clone(),
             members: Arc::new(members),
@@ -81,11 +84,12 @@ impl Scan {
     fn merge(
         &self,
         split: Split,
+        section: Section,
         request: ReadRequest,
         finish: impl Fn(Window) -> Result<RecordBatch> + Send + Sync + 'static,
     ) -> BoxStream<'static, Result<RecordBatch>> {
         let (layout, now_millis) = (self.table.layout.clone(), self.table.runtime.now_millis());
-        let masks = self.in_any_order && !split.section.is_one_run() && can_mask(&layout);
+        let masks = self.in_any_order && !section.is_one_run() && can_mask(&layout);
         let finish = move |window: Window| match &layout.lifetime {
             Some(lifetime) => {
                 let living = lifetime.living(&layout, &window.gather(&lifetime.columns())?, now_millis)?;
@@ -94,7 +98,7 @@ impl Scan {
             None => finish(window),
         };
         let merge = if masks { mask_section } else { merge_section };
-        let batches = merge(&self.table, split.bucket, split.section, request, finish);
+        let batches = merge(&self.table, split.bucket, section, request, finish);
         split.pin.hold_for(batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).boxed())
     }
 }

@@ -26,8 +26,8 @@ impl Scan {
         for split in splits {
             let pieces = pieces(&split);
             if key.is_empty() {
-                let can_cut = pieces > 1
-                    && matches!(&split.section.runs[0][..], [file] if file.name.ends_with(".parquet"));
+                let can_cut =
+                    pieces > 1 && matches!(&split.runs[0][..], [file] if file.name.ends_with(".parquet"));
                 let range = |piece: u64| split.rows * piece / pieces..split.rows * (piece + 1) / pieces;
                 let shard = |piece| Split {
                     row_range: Some(range(piece)),
@@ -45,7 +45,7 @@ impl Scan {
                 let until = cuts.get(shard).map(|cut| Predicate::tuple(key, cut, Less, Less));
                 let rows = split.rows / (cuts.len() as u64 + 1);
                 shards.push(Split {
-                    key_range: Predicate::all(from.into_iter().chain(until)),
+                    key_range: Predicate::all(from.into_iter().chain(until)).map(Box::new),
                     rows,
                     ..split.clone()
                 });
@@ -56,9 +56,9 @@ impl Scan {
 
     /// Ascending keys that cut the split's largest run into at most `pieces` of about equal size.
     async fn cuts(&self, split: &Split, pieces: usize) -> Result<Vec<Vec<Datum>>> {
-        let layout = &self.table.layout;
+        let (layout, section) = (&self.table.layout, split.section());
         let largest =
-            split.section.runs.iter().max_by_key(|run| run.iter().map(|file| file.row_count).sum::<u64>());
+            section.runs.iter().max_by_key(|run| run.iter().map(|file| file.row_count).sum::<u64>());
         let Some(run) = largest.filter(|_| pieces > 1) else {
             return Ok(Vec::new());
         };

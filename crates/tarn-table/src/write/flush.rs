@@ -16,6 +16,8 @@ use crate::metadata::BucketId;
 use crate::values::repeat_datum;
 use crate::{Result, RowKind, Table};
 
+const SMALL_RUN_BYTES: usize = 32 << 20;
+
 impl TableWriter {
     pub(super) async fn flush_chunks(&mut self, chunks: Vec<Chunk>) -> Result<()> {
         let (staging, table) = (&self.staging, &self.staging.table);
@@ -137,10 +139,16 @@ impl Buffer {
         staging: &Staging,
         routes: Routes,
     ) -> Result<Vec<(BucketId, Vec<DataFile>)>> {
-        let writes: Vec<_> =
-            routes.into_iter().map(|(bucket, rows)| self.clone().write(staging, bucket, rows)).collect();
-        // More than one a core, so that one bucket encodes while another waits for the disk.
-        stream::iter(writes).buffered(2 * staging.table.runtime.threads()).try_collect().await
+        let (threads, buckets) = (staging.table.runtime.threads(), routes.len());
+        let is_small = routes.values().all(|rows| rows.len() * self.row_bytes < SMALL_RUN_BYTES);
+        // With fewer buckets than cores, each gathers its next row group while one is encoded.
+        let ahead = if buckets < threads { 2 } else { 1 };
+        let writes: Vec<_> = routes
+            .into_iter()
+            .map(|(bucket, rows)| self.clone().write(staging, bucket, rows, ahead))
+            .collect();
+        // Small buckets spend much of their time waiting for the disk, and large ones hold much memory.
+        stream::iter(writes).buffered(if is_small { 2 * threads } else { threads }).try_collect().await
     }
 
     async fn write(
@@ -148,6 +156,7 @@ impl Buffer {
         staging: &Staging,
         bucket: BucketId,
         rows: Vec<Pick>,
+        ahead: usize,
     ) -> Result<(BucketId, Vec<DataFile>)> {
         let (table, buffer, mut files) = (&staging.table, self.clone(), Vec::new());
         for run in table.runtime.compute(move || buffer.order(rows)).await?.into_iter().map(Arc::new) {
@@ -161,16 +170,14 @@ impl Buffer {
                 Form::Changelog => DataWriter::changelog(staging, &bucket),
                 _ => DataWriter::new(staging, &bucket, 0, FileSource::Append),
             };
-            for start in (0..rows).step_by(step) {
+            let gather = |start: usize| {
                 let (buffer, run, bucket) = (self.clone(), run.clone(), bucket.clone());
-                writer
-                    .write(
-                        table
-                            .runtime
-                            .compute(move || buffer.gather(&run, &bucket, start..rows.min(start + step)))
-                            .await?,
-                    )
-                    .await?;
+                table.runtime.compute(move || buffer.gather(&run, &bucket, start..rows.min(start + step)))
+            };
+            let mut chunks =
+                stream::iter((0..rows).step_by(step).map(gather).collect::<Vec<_>>()).buffered(ahead);
+            while let Some(chunk) = chunks.try_next().await? {
+                writer.write(chunk).await?;
             }
             files.extend(writer.finish().await?);
         }

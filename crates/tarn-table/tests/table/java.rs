@@ -492,3 +492,35 @@ async fn java_reads_a_restored_version_and_its_expiry_keeps_the_files() {
     java.call("expire", &folder, json!({"retain": 1}));
     assert_same_rows(&java.read(&folder), &expected, "Java, after its expiry");
 }
+
+/// Files of several pages, with every kind of index, which Java consults before it reads.
+#[tokio::test]
+async fn java_finds_rows_through_our_pages_and_indexes() {
+    use crate::skipping::{COLUMNS, INDEXES, row};
+    for version in ["2.1.0", "0.9.0"] {
+        let Some(mut pair) = Pair::start(version) else { return };
+        // The older release has no bitmap index of this version, and fails on any filter on a TINYINT.
+        let indexes = if version == "2.1.0" { &INDEXES[..] } else { &INDEXES[1..] };
+        let table = pair.create("indexed", definition(COLUMNS, "", indexes)).await;
+        commit(&table, &(0..9000).map(|id| row(id, 0)).collect::<Vec<_>>()).await;
+        commit(&table, &[row(9000, 0), row(9001, 0)]).await;
+        pair.agree(&table, "as written").await;
+        table.cluster(None, "tiny,wild", None).await.unwrap();
+        commit(&table, &[row(9002, 0)]).await;
+        let all = pair.agree(&table, "once sorted").await;
+        for name in ["id", "few", "rising", "wild", "long", "flag"]
+            .into_iter()
+            .chain((version == "2.1.0").then_some("tiny"))
+        {
+            for value in [&all[1][name], &all[9002][name], &all[5000][name]] {
+                let expected: Vec<_> = all.iter().filter(|row| row[name] == *value).cloned().collect();
+                let folder = pair.folder("indexed");
+                assert_same_rows(
+                    &pair.java.read_where(&folder, name, value),
+                    &expected,
+                    &format!("{version}: {name} = {value}"),
+                );
+            }
+        }
+    }
+}

@@ -2,6 +2,7 @@
 
 mod aggregates;
 mod altered;
+mod clustering;
 mod concurrency;
 mod crashes;
 mod damage;
@@ -14,4 +15,5 @@ mod maintenance;
 mod ordering;
 mod scans;
 mod simulation;
+mod skipping;
 mod support;

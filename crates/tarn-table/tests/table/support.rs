@@ -8,7 +8,10 @@ use arrow::datatypes::{Field as ArrowField, Schema};
 use futures::TryStreamExt;
 use object_store::ObjectStore;
 use serde_json::Value;
-use tarn_table::{Field, RowKind, Runtime, Scan, Storage, Table, TableDefinition, TableWriter};
+use tarn_table::{
+    Comparison, Datum, Field, Predicate, RowKind, Runtime, Scan, ScanCounts, Storage, Table, TableDefinition,
+    TableWriter,
+};
 use tarn_testkit::{FaultyStore, json_rows};
 
 /// `columns` is as in `id INT; name STRING`, and `key` as in `a,b`.
@@ -147,4 +150,25 @@ pub(crate) async fn try_read(scan: Scan) -> tarn_table::Result<Vec<Value>> {
 /// Sorted by `id`.
 pub(crate) async fn rows(table: &Table) -> Vec<Value> {
     try_read(table.scan()).await.unwrap()
+}
+
+/// How many rows pass `filter`, and what it took to find them.
+pub(crate) async fn search(table: &Table, filter: Predicate) -> (usize, ScanCounts) {
+    let scan = table.scan().filter(filter);
+    let batches: Vec<RecordBatch> = scan.clone().stream().await.unwrap().try_collect().await.unwrap();
+    (batches.iter().map(RecordBatch::num_rows).sum(), scan.counts())
+}
+
+pub(crate) fn is(column: usize, value: i64) -> Predicate {
+    Predicate::Compare(column, Comparison::Equal, Datum::Int(value))
+}
+
+pub(crate) fn is_text(column: usize, value: &str) -> Predicate {
+    Predicate::Compare(column, Comparison::Equal, Datum::Bytes(value.into()))
+}
+
+/// A seeded number that looks random.
+pub(crate) fn scatter(seed: i64) -> i64 {
+    let mixed = ((seed + 1) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    ((mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 24) as i64
 }

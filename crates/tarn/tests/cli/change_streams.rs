@@ -262,3 +262,19 @@ fn an_update_takes_its_old_row_back_from_a_sum_and_puts_it_in_the_changelog() {
         "rowkind,n\n+I,5\n+U,7\n-U,5\n"
     );
 }
+
+/// The file is cut into blocks that are decoded at the same time.
+#[test]
+fn a_long_stream_keeps_its_order_and_its_line_numbers() {
+    let scratch = Scratch::new();
+    scratch.run(&["sql", "-c", "CREATE TABLE t (id INT PRIMARY KEY, v INT)"]).succeeds();
+    let padding = " ".repeat(10_000);
+    let message =
+        |v: usize| format!(r#"{{"op":"c",{padding}"before":null,"after":{{"id":{},"v":{v}}}}}"#, v % 2);
+    let mut lines: Vec<String> = (0..2000).map(message).collect();
+    scratch.ingest("changes.jsonl", lines.join("\n"), &[]).succeeds();
+    assert_eq!(scratch.csv("SELECT v FROM t ORDER BY id"), "v\n1998\n1999\n");
+
+    (lines[1000], lines[1400]) = (lines[1000].replace("\"v\":1000", "\"v\":\"x\""), "{".into());
+    scratch.ingest("changes.jsonl", lines.join("\n"), &[]).fails(&["line 1001", "column v"]);
+}

@@ -2,6 +2,7 @@
 
 mod change_streams;
 mod command_line;
+mod explain;
 mod extensions;
 mod files;
 mod sqllogic;

@@ -66,6 +66,17 @@ pub(crate) struct Counts {
     pub(crate) source_tables: BTreeSet<String>,
 }
 
+impl Counts {
+    pub(crate) fn add(&mut self, later: Self) {
+        self.inserts += later.inserts;
+        self.updates += later.updates;
+        self.deletes += later.deletes;
+        self.skipped += later.skipped;
+        self.unselected += later.unselected;
+        self.source_tables.extend(later.source_tables);
+    }
+}
+
 pub(crate) struct Batcher<'a> {
     target: &'a Target,
     options: &'a ReadOptions,

@@ -130,7 +130,8 @@ impl ColumnBuilder {
             Values::Boolean(values) => Arc::new(values.finish()),
             Values::Float(values) => Arc::new(values.finish()),
             Values::Decimal(values) => Arc::new(values.finish()),
-            Values::Text(values) => Arc::new(values.finish()),
+            // A builder that went on would give every later batch a buffer of its largest size.
+            Values::Text(values) => Arc::new(std::mem::take(values).finish()),
             Values::Binary(values) => Arc::new(values.finish()),
             Values::Count(values) => match arrow_type(&self.kind) {
                 target @ (DataType::Date32 | DataType::Time32(_)) => {

@@ -112,7 +112,14 @@ impl TableProvider for PaimonTable {
             shares: shares.into(),
             runtime_filters: Vec::new(),
         };
-        Ok(Arc::new(ScanExec::new("PaimonScan", facts, schema, partitions, rows, Input::Table(Box::new(read)))))
+        Ok(Arc::new(ScanExec::new(
+            "PaimonScan",
+            facts,
+            schema,
+            partitions,
+            rows,
+            Input::Table(Box::new(read)),
+        )))
     }
 }
 

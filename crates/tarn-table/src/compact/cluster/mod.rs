@@ -13,7 +13,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::row::Rows;
 use futures::TryStreamExt;
 use futures::stream::{self, BoxStream, StreamExt};
-use rayon::prelude::*;
+
 use tarn_format::{DataFile, FileSource};
 
 use super::plan::Task;
@@ -206,7 +206,11 @@ impl Sort<'_> {
         let (chunks, positions): (Vec<Chunk>, Vec<Rows>) = buffer.chunks.into_iter().unzip();
         let sorted = table.runtime.compute(move || {
             let position = |(source, row): Pick| positions[source].row(row).data();
-            let order = sort(&positions, &position);
+            let rows = positions
+                .iter()
+                .enumerate()
+                .flat_map(|(source, rows)| (0..rows.num_rows()).map(move |row| (source, row)));
+            let order = group_by_key(rows, position).0;
             let around = |cut: &Vec<u8>| {
                 [
                     order.partition_point(|row| position(*row) < &cut[..]),
@@ -235,25 +239,6 @@ impl Sort<'_> {
         }
         Ok(starts)
     }
-}
-
-/// Stable. Each core takes a stretch of the order.
-fn sort<'a>(positions: &[Rows], position: &(impl Fn(Pick) -> &'a [u8] + Sync)) -> Vec<Pick> {
-    let rows = || {
-        positions
-            .iter()
-            .enumerate()
-            .flat_map(|(source, rows)| (0..rows.num_rows()).map(move |row| (source, row)))
-    };
-    let (threads, count) =
-        (rayon::current_num_threads(), positions.iter().map(Rows::num_rows).sum::<usize>());
-    let mut tried: Vec<&[u8]> = rows().step_by(count / CUTS + 1).map(position).collect();
-    tried.sort_unstable();
-    let limits: Vec<&[u8]> =
-        (1..threads).filter_map(|part| tried.get(tried.len() * part / threads).copied()).collect();
-    let mut parts = vec![Vec::new(); limits.len() + 1];
-    rows().for_each(|row| parts[limits.partition_point(|limit| *limit <= position(row))].push(row));
-    parts.into_par_iter().flat_map_iter(|rows| group_by_key(rows.into_iter(), position).0).collect()
 }
 
 impl Buffer {

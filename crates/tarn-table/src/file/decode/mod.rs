@@ -218,7 +218,7 @@ impl RowGroup<'_> {
             .lanes(
                 |slot| !(is_done && is_filtered(slot)),
                 wanted.as_ref().filter(|_| left.len() < rows),
-                request.chunk_rows,
+                request.chunk_rows.min(left.len()),
             )
             .await?;
         Ok(OpenGroup { lanes, filtered, left })

@@ -1,6 +1,7 @@
 //! Fetches the pages that some rows of a row group lie in, and hands them to the `parquet` crate's decoders.
 //!
-//! A read of few rows keeps its pages in the cache, decompressed. A larger one would only empty it.
+//! A page goes into the cache, decompressed, the second time that a read of few rows needs it. Scans and
+//! look-ups of scattered keys would only empty it.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -22,6 +23,9 @@ thread_local! {
     static DECOMPRESSOR: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
 }
 
+/// Stands in the cache for a page that has been needed once.
+struct Seen;
+
 /// A page's offset, and the page if the cache had it.
 type Listed = (u64, Option<Arc<Page>>);
 
@@ -30,7 +34,7 @@ pub(super) struct Pages {
     footer: Arc<Footer>,
     group: usize,
     /// By leaf, for those that are read by the page.
-listed: BTreeMap<usize, Vec<Listed>>,
+    listed: BTreeMap<usize, Vec<Listed>>,
     fetched: Arc<Fetched>,
     cache: Option<Arc<Runtime>>,
     /// How many data pages are wanted.
@@ -189,12 +193,15 @@ impl PageReader for Reader {
             *buf = DECOMPRESSOR
                 .with_borrow_mut(|decompressor| decompressor.decompress(buf, size as usize))?
                 .into();
-        } else if self.cache.is_some() {
-            // A slice would keep all that was fetched with it.
-            *buf = Bytes::copy_from_slice(buf);
         }
         if let Some(((runtime, footer), offset)) = self.cache.as_ref().zip(offset) {
-            runtime.cache.put_part(&footer.path, offset, page.clone(), page.buffer().len());
+            if runtime.cache.get_part::<Seen>(&footer.path, offset).is_none() {
+                runtime.cache.put_part(&footer.path, offset, Seen, 0);
+            } else {
+                // A slice would keep all that was fetched with it.
+                *buf = Bytes::copy_from_slice(buf);
+                runtime.cache.put_part(&footer.path, offset, page.clone(), page.buffer().len());
+            }
         }
         Ok(Some(page))
     }

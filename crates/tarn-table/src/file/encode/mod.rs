@@ -51,13 +51,13 @@ enum Encoded {
 }
 
 impl FileEncoder {
-    /// `rows` is the size of the first row group.
-    pub(super) fn new(layout: Arc<Layout>, rows: usize) -> Result<Self> {
+    /// `rows` is the size of the first row group. Room for `bytes` spares copying the file as it grows.
+    pub(super) fn new(layout: Arc<Layout>, rows: usize, bytes: usize) -> Result<Self> {
         let fields = parquet_schema::file_fields(&layout);
         let properties =
             WriterProperties::builder().set_created_by(format!("{CREATOR} {}", env!("CARGO_PKG_VERSION")));
         let writer = SerializedFileWriter::new(
-            Vec::new(),
+            Vec::with_capacity(bytes),
             parquet_schema::message(&fields)?,
             Arc::new(properties.build()),
         )?;

@@ -166,7 +166,7 @@ impl FileSet {
             let file = JsonFile { input, format: *format, options: &self.options, target };
             return file.read(threads, progress.clone(), counts, &mut sink);
         }
-        let mut batcher = Batcher::new(target, *format, &self.options, counts);
+        let mut batcher = Batcher::new(target, *format, &self.options, counts, 0);
         let mut wants_more = Ok(true);
         let outcome = read_events(input, *format, &self.options, progress.clone(), &mut |event| {
             wants_more = batcher.push(event)?.map_or(Ok(true), &mut sink);

@@ -101,6 +101,9 @@ impl Table {
         }
         for entry in live.values().flatten() {
             named.remove(&self.data_path(&BucketId::of(entry), &entry.file)?);
+            for index in self.paths_of(entry)?.iter().filter(|path| path.extension() == Some("index")) {
+                named.remove(index);
+            }
         }
         // Expiry may have run meanwhile.
         let needed = if named.is_empty() { Default::default() } else { self.files_in_use().await? };
@@ -154,9 +157,11 @@ impl Table {
                 })
                 .await?;
         }
-        tally
-            .finish(&self.layout, &written_with)?
-            .map_or(Ok(()), |fault| Err(Error::corrupt(reader.name(), fault)))
+        if let Some(fault) = tally.finish(&self.layout, &written_with)? {
+            return Err(Error::corrupt(reader.name(), fault));
+        }
+        let index = self.file_index(&BucketId::of(entry), &entry.file).await;
+        index.map(drop).map_err(|error| error.with_help("run sys.rewrite_file_index"))
     }
 }
 

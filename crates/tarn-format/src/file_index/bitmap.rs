@@ -11,17 +11,23 @@ use super::{Input, put_size, to_size};
 use crate::{Datum, FormatError, Result, TypeKind};
 
 const BLOCK_BYTES: usize = 16 << 10;
+/// What the builder holds for each distinct value.
+const VALUE_BYTES: usize = 112;
 
 #[derive(Default)]
 pub(super) struct Builder {
     rows: u32,
     nulls: Vec<u32>,
     values: BTreeMap<Datum, Vec<u32>>,
+    pub(super) bytes: usize,
 }
 
 impl Builder {
     pub(super) fn push(&mut self, value: Option<Datum>) {
-        value.map_or(&mut self.nulls, |value| self.values.entry(value).or_default()).push(self.rows);
+        let length = if let Some(Datum::Bytes(text)) = &value { text.len() } else { 0 };
+        let rows = value.map_or(&mut self.nulls, |value| self.values.entry(value).or_default());
+        self.bytes += if rows.is_empty() { VALUE_BYTES + length } else { size_of::<u32>() };
+        rows.push(self.rows);
         self.rows += 1;
     }
 

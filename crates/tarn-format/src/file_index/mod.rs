@@ -69,6 +69,11 @@ impl ColumnIndex {
         }
     }
 
+    /// About how many bytes it holds.
+    pub fn memory_size(&self) -> usize {
+        size_of_val(&self.hashes[..]) + self.bitmaps.bytes
+    }
+
     fn encode(self) -> Result<Vec<u8>> {
         match self.kind {
             IndexKind::BloomFilter { items, false_positives } => {

@@ -102,7 +102,7 @@ impl JsonFile<'_> {
         let (mut batches, mut counts, mut start) = (Vec::new(), Counts::default(), 0);
         let (mut decoder, mut batcher) = (
             JsonDecoder::new(self.format),
-            Batcher::new(self.target, self.format, self.options, &mut counts),
+            Batcher::new(self.target, self.format, self.options, &mut counts, block.records.len()),
         );
         let decoded = block.records.iter().try_for_each(|(line, end)| {
             let record = &block.text[std::mem::replace(&mut start, *end)..*end];

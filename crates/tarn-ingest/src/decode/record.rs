@@ -97,6 +97,7 @@ impl Record {
         }
     }
 
+    #[inline]
     pub(super) fn cell(&self, cell: usize) -> (&str, Value<'_>) {
         let Cell { name, value, spelling } = &self.cells[cell];
         (&self.buffer[name.clone()], Value { spelling: *spelling, text: &self.buffer[value.clone()] })

@@ -75,7 +75,7 @@ impl ScanExec {
         }
     }
 
-    fn table(&self) -> Option<&TableRead> {
+    pub(super) fn table(&self) -> Option<&TableRead> {
         if let Input::Table(read) = &self.input { Some(read) } else { None }
     }
 

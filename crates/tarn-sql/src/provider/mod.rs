@@ -18,6 +18,7 @@ use tarn_table::Result;
 
 pub(crate) use changes::Range;
 pub(crate) use filter::translate;
+pub(crate) use table::JoinGuard;
 
 use crate::error::OrError;
 use crate::query::rename;

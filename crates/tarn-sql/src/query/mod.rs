@@ -51,12 +51,18 @@ pub(crate) fn new_state(runtime: &Runtime) -> Result<SessionState> {
     let options = config.options_mut();
     // 0.1 is exact in Flink and Spark, and an amount must not pass through a float.
     options.sql_parser.parse_float_as_decimal = true;
+    // Scans heed only joins' filters. That of min and max drops rows which the query's other aggregates need.
+    options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+    options.optimizer.enable_topk_dynamic_filter_pushdown = false;
     options.execution.sort_spill_reservation_bytes =
         options.execution.sort_spill_reservation_bytes.min(runtime.memory_limit() / 32);
     let environment =
         RuntimeEnvBuilder::new().with_memory_limit(runtime.memory_limit() / 2, 1.0).build_arc().or_error()?;
-    let builder =
-        SessionStateBuilder::new().with_default_features().with_config(config).with_runtime_env(environment);
+    let builder = SessionStateBuilder::new()
+        .with_default_features()
+        .with_config(config)
+        .with_runtime_env(environment)
+        .with_physical_optimizer_rule(Arc::new(crate::provider::JoinGuard));
     let mut state = builder.with_type_planner(Arc::new(dialect::PaimonTypes(Zone::utc()))).build();
     for function in crate::functions::json_functions() {
         state.register_udf(function.0).or_error()?;

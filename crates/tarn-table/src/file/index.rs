@@ -11,7 +11,7 @@ use crate::definition::Layout;
 use crate::merge::Chunk;
 use crate::metadata::BucketId;
 use crate::scan::compares_alike;
-use crate::{Comparison, Error, Predicate, Result, Table, datum_at};
+use crate::{Comparison, Error, ErrorKind, Predicate, Result, Table, datum_at};
 
 pub(super) const ENDING: &str = ".index";
 
@@ -41,6 +41,10 @@ impl IndexBuilder {
         });
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        self.0.iter().map(|(_, index)| index.memory_size()).sum()
+    }
+
     pub(super) fn finish(self) -> Result<Option<Vec<u8>>> {
         let indexes: Vec<_> = self.0.into_iter().map(|(_, index)| index).collect();
         (!indexes.is_empty()).then(|| FileIndex::encode(indexes).map_err(Error::unsupported)).transpose()
@@ -48,7 +52,11 @@ impl IndexBuilder {
 }
 
 impl Table {
-    async fn file_index(&self, bucket: &BucketId, file: &DataFile) -> Result<Option<Arc<FileIndex>>> {
+    pub(crate) async fn file_index(
+        &self,
+        bucket: &BucketId,
+        file: &DataFile,
+    ) -> Result<Option<Arc<FileIndex>>> {
         if let Some(bytes) = &file.embedded_index {
             let index = FileIndex::decode(bytes.clone());
             return Ok(Some(Arc::new(
@@ -81,9 +89,7 @@ impl Table {
             .filter_map(|(column, kind)| Some((as_stored(*column)?.name.as_str(), *kind)))
             .collect();
         Ok(match self.file_index(bucket, file).await {
-            Err(error) if matches!(error.kind(), crate::ErrorKind::Corrupt | crate::ErrorKind::NotFound) => {
-                false
-            }
+            Err(error) if is_lost(&error) => false,
             index => index?.map_or(wanted.is_empty(), |index| index.has_just(&wanted)),
         })
     }
@@ -100,14 +106,19 @@ impl Table {
         else {
             return Ok(None);
         };
-        let Some(index) = self.file_index(bucket, file).await? else { return Ok(None) };
+        let (layout, rows) = (&self.layout, file.row_count as usize);
         let search =
-            Search { layout: &self.layout, written_with, index: &index, rows: file.row_count as usize };
-        search.rows(filter).map_err(|error| {
-            Error::corrupt(format!("the index of {}", file.name), error.message())
-                .with_help("run sys.rewrite_file_index")
-        })
+            |index: Arc<FileIndex>| Search { layout, written_with, index: &index, rows }.rows(filter);
+        match self.file_index(bucket, file).await.and_then(|index| index.map_or(Ok(None), search)) {
+            // The data file still has every row, and a check of the table names the index.
+            Err(error) if is_lost(&error) => Ok(None),
+            found => found,
+        }
     }
+}
+
+fn is_lost(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::NotFound)
 }
 
 fn seeks_values(filter: &Predicate) -> bool {
@@ -145,7 +156,7 @@ impl Search<'_> {
             return Ok(None);
         };
         if rows.last().is_some_and(|last| *last as usize >= self.rows) {
-            return Err(Error::invalid("it names a row that the file lacks"));
+            return Err(Error::corrupt("a file index", "it names a row that its file lacks"));
         }
         let mut found = BooleanBufferBuilder::new(self.rows);
         found.append_n(self.rows, false);

@@ -163,7 +163,8 @@ impl DataWriter {
         let table = &self.staging.table;
         let (layout, target) = (table.layout.clone(), Self::target_bytes(table));
         let (chunks, encoder) = (std::mem::take(&mut self.row_group), self.encoder.take());
-        let (rows, is_indexed) = (self.row_group_rows, self.is_indexed);
+        let (rows, is_indexed, index_bytes) =
+            (self.row_group_rows, self.is_indexed, table.runtime.memory.file_bytes());
         (self.row_group_rows, self.row_group_bytes) = (0, 0);
         let step = table.runtime.compute(move || {
             let (mut encoder, mut indexes) = match encoder {
@@ -185,7 +186,7 @@ impl DataWriter {
                 encoder.write_row_group(&chunks)?;
                 indexes.add(&chunks);
             }
-            Ok(if last || encoder.size() >= target {
+            Ok(if last || encoder.size() >= target || indexes.bytes() >= index_bytes {
                 (None, Some((encoder.finish()?, indexes.finish()?)))
             } else {
                 (Some((encoder, indexes)), None)

@@ -1,6 +1,6 @@
 //! A stretch of merged rows, whose columns are gathered on request.
 
-use arrow::array::{Array, ArrayRef, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, StringViewBuilder, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::interleave;
 use rayon::prelude::*;
@@ -112,6 +112,9 @@ pub(crate) fn gather_rows(chunks: &[Chunk], picks: &[Pick]) -> Result<Chunk> {
 /// Takes a value from `arrays` for each pick. A source that is `None`, or one past the last, gives a null.
 pub(crate) fn gather_column(arrays: &[Option<&dyn Array>], picks: &[Pick]) -> Result<Option<ArrayRef>> {
     let Some(example) = arrays.iter().flatten().next() else { return Ok(None) };
+    if arrays.iter().flatten().any(|array| array.as_string_opt::<i32>().is_some()) {
+        return Ok(gather_text(arrays, picks));
+    }
     let is_null = |(source, _): &Pick| arrays.get(*source).is_none_or(Option::is_none);
     if !picks.iter().any(is_null) {
         // Stand-ins without nulls let Arrow skip building a validity mask.
@@ -126,4 +129,20 @@ pub(crate) fn gather_column(arrays: &[Option<&dyn Array>], picks: &[Pick]) -> Re
     let picks: Vec<Pick> =
         picks.iter().map(|pick| if is_null(pick) { (arrays.len(), 0) } else { *pick }).collect();
     Ok(Some(interleave(&sources, &picks)?))
+}
+
+/// A write buffer may hold text as it came, which becomes views only here.
+fn gather_text(arrays: &[Option<&dyn Array>], picks: &[Pick]) -> Option<ArrayRef> {
+    let sources: Vec<_> =
+        arrays.iter().map(|array| array.map(|array| (array.as_string_opt::<i32>(), array))).collect();
+    let text = |&(source, row): &Pick| match (*sources.get(source)?)? {
+        (Some(plain), _) => plain.is_valid(row).then(|| plain.value(row)),
+        (None, views) => views.is_valid(row).then(|| views.as_string_view().value(row)),
+    };
+    // Finding some values before copying them lets their cache misses overlap.
+    let found = picks.chunks(256).flat_map(|picks| picks.iter().map(text).collect::<Vec<_>>());
+    let mut gathered = StringViewBuilder::with_capacity(picks.len());
+    found.for_each(|text| gathered.append_option(text));
+    let gathered = gathered.finish();
+    (gathered.null_count() < gathered.len()).then(|| std::sync::Arc::new(gathered) as ArrayRef)
 }

@@ -28,7 +28,8 @@ pub(super) fn prepare(
     kinds: Kinds,
     now_millis: i64,
 ) -> Result<(Chunk, usize)> {
-    let mut chunk = as_stored(layout, batch)?;
+    let keeps_text = !matches!(kinds, Kinds::Always(_));
+    let mut chunk = Chunk::new(batch.num_rows(), match_columns(layout, batch, keeps_text)?);
     let kinds = match (kinds, layout.row_kind) {
         (Kinds::Always(kind), _) => Some(vec![kind; chunk.rows]),
         (Kinds::Given(kinds), column) if column.is_none_or(|column| chunk.columns[column].is_none()) => {
@@ -64,12 +65,26 @@ pub(super) fn prepare(
 
 /// The batch in the table's types, with no other check or change.
 pub(super) fn as_stored(layout: &Layout, batch: &RecordBatch) -> Result<Chunk> {
-    Ok(Chunk::new(batch.num_rows(), match_columns(layout, batch)?))
+    Ok(Chunk::new(batch.num_rows(), match_columns(layout, batch, false)?))
 }
 
-fn match_columns(layout: &Layout, batch: &RecordBatch) -> Result<Vec<Option<ArrayRef>>> {
+/// Whether a flush only gathers this column. Its text can then stay as it came, where views of it would
+/// take 16 more bytes for each value in the buffer.
+fn is_only_gathered(layout: &Layout, column: usize) -> bool {
+    let is_read = layout.is_identifying(column)
+        || layout.is_time(column)
+        || layout.bucket_key.contains(&column)
+        || layout.row_kind == Some(column);
+    matches!(layout.engine, Engine::Deduplicate) && !layout.moves_keys && !is_read
+}
+
+fn match_columns(layout: &Layout, batch: &RecordBatch, keeps_text: bool) -> Result<Vec<Option<ArrayRef>>> {
     let mut columns = vec![None; layout.width()];
     let convert = |column: usize, array: &ArrayRef| {
+        let is_plain_text = array.as_string_opt::<i32>().is_some() && layout.kind(column).is_text();
+        if keeps_text && is_plain_text && is_only_gathered(layout, column) {
+            return Ok(array.clone());
+        }
         conform(array, layout.kind(column))
             .map_err(|error| error.within(format!("column {}", layout.name(column))))
     };

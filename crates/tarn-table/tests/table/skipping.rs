@@ -258,6 +258,9 @@ async fn indexes_are_rewritten_once_and_follow_their_columns() {
         object_store::ObjectStoreExt::delete(&lake.store, &lost.as_str().into()).await.unwrap();
         let table = lake.open().await;
         assert!(table.check().await.unwrap().problems[0].message().contains(&lost));
+        for id in 0..12 {
+            assert_eq!(search(&table, has_code(id)).await.0, 1);
+        }
         assert_eq!(table.rewrite_file_indexes(None).await.unwrap().files_added, 1);
 
         let table = table.alter(vec![set("file-index.bitmap.columns", None)]).await.unwrap();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Field as ArrowField, Schema};
+use arrow::datatypes::{DataType, Field as ArrowField, Schema};
 use futures::TryStreamExt;
 use object_store::ObjectStore;
 use serde_json::Value;
@@ -118,7 +118,12 @@ impl Lake {
 pub(crate) fn batch(table: &Table, rows: &[Value]) -> RecordBatch {
     let schema = table.arrow_schema();
     let named = schema.fields().iter().filter(|field| rows.iter().any(|row| row.get(field.name()).is_some()));
-    let fields: Vec<ArrowField> = named.map(|field| field.as_ref().clone().with_nullable(true)).collect();
+    // Writers take text in two forms, and batches of an odd size have the other.
+    let form = |of: &DataType| {
+        if *of == DataType::Utf8View && rows.len() % 2 == 1 { DataType::Utf8 } else { of.clone() }
+    };
+    let fields: Vec<ArrowField> =
+        named.map(|field| ArrowField::new(field.name(), form(field.data_type()), true)).collect();
     let mut decoder = arrow::json::ReaderBuilder::new(Arc::new(Schema::new(fields)))
         .with_batch_size(rows.len())
         .build_decoder()

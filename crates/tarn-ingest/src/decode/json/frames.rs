@@ -43,6 +43,24 @@ fn by_lines(mut text: impl BufRead, line: &mut u64, sink: Sink<'_>) -> Result<()
     }
 }
 
+/// The length of the object that `text` starts with, if it ends there and has no line break. Only its
+/// braces and escapes are visited; the quotes between them are counted in bulk.
+fn object_in_one_line(text: &[u8]) -> Option<usize> {
+    let (mut at, mut depth, mut in_string) = (0, 0, false);
+    loop {
+        let next = at + memchr::memchr3(b'{', b'}', b'\\', text.get(at..)?)?;
+        in_string ^= text[at..next].iter().fold(0, |odd, byte| odd ^ u8::from(*byte == b'"')) == 1;
+        at = next + 1;
+        match (text[next], in_string) {
+            (b'\\', true) => at += 1,
+            (b'{', false) => depth += 1,
+            (b'}', false) if depth > 1 => depth -= 1,
+            (b'}', false) => return memchr::memchr2(b'\n', b'\r', &text[..at]).is_none().then_some(at),
+            _ => {}
+        }
+    }
+}
+
 fn by_brackets(mut text: impl BufRead, line: &mut u64, sink: Sink<'_>) -> Result<()> {
     let mut record = Vec::new();
     let (mut current_line, mut depth, mut in_array, mut in_string, mut escaped, mut previous) =
@@ -52,7 +70,18 @@ fn by_brackets(mut text: impl BufRead, line: &mut u64, sink: Sink<'_>) -> Result
         if block.is_empty() {
             break;
         }
-        for &byte in block {
+        let mut rest = block;
+        while let Some((&byte, after)) = rest.split_first() {
+            if byte == b'{'
+                && record.is_empty()
+                && let Some(length) = object_in_one_line(rest)
+            {
+                (*line, previous) = (current_line, b'}');
+                sink(*line, &rest[..length])?;
+                rest = &rest[length..];
+                continue;
+            }
+            rest = after;
             current_line += u64::from(byte == b'\r' || byte == b'\n' && previous != b'\r');
             previous = byte;
             let separates = depth == 0
@@ -94,4 +123,26 @@ fn by_brackets(mut text: impl BufRead, line: &mut u64, sink: Sink<'_>) -> Result
             .with_help("it may have been cut short; get it again"));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_are_the_same_wherever_the_blocks_end() {
+        let records = [(1, r#"{"a":"}\"{\\"}"#), (1, r#"{"b":[{"c":{}}]}"#), (2, "{\n\"d\":1}"), (4, "{}")];
+        let [a, b, d, e] = records.map(|(_, record)| record);
+        let text = format!("[{a},{b},\r\n{d}\r,{e}]");
+        for block in 1..=text.len() {
+            let mut found = Vec::new();
+            let blocks = std::io::BufReader::with_capacity(block, text.as_bytes());
+            by_brackets(blocks, &mut 1, &mut |line, record| {
+                found.push((line, record.to_vec()));
+                Ok(())
+            })
+            .unwrap();
+            assert_eq!(found, records.map(|(line, record)| (line, record.into())), "{block}");
+        }
+    }
 }

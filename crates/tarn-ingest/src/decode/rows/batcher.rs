@@ -92,11 +92,13 @@ pub(crate) struct Batcher<'a> {
 }
 
 impl<'a> Batcher<'a> {
+    /// `records` is how many are known to come.
     pub(crate) fn new(
         target: &'a Target,
         format: Format,
         options: &'a ReadOptions,
         counts: &'a mut Counts,
+        records: usize,
     ) -> Self {
         Self {
             target,
@@ -106,7 +108,11 @@ impl<'a> Batcher<'a> {
                 change_stream: format.is_change_stream(),
                 epoch_unit: options.epoch_unit,
             },
-            builders: target.fields.iter().map(|field| ColumnBuilder::new(&field.data_type.kind)).collect(),
+            builders: target
+                .fields
+                .iter()
+                .map(|field| ColumnBuilder::new(&field.data_type.kind, records.min(BATCH_ROWS)))
+                .collect(),
             recent: Vec::new(),
             resolved: HashMap::new(),
             kinds: Vec::new(),

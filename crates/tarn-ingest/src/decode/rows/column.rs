@@ -43,23 +43,28 @@ enum Values {
 }
 
 impl ColumnBuilder {
-    pub(super) fn new(kind: &TypeKind) -> Self {
+    /// With room for `rows` values.
+    pub(super) fn new(kind: &TypeKind, rows: usize) -> Self {
         let nested = |kinds: Vec<&TypeKind>| {
-            Values::Nested(kinds.into_iter().map(Self::new).collect(), Vec::new(), NullBufferBuilder::new(0))
+            Values::Nested(
+                kinds.into_iter().map(|kind| Self::new(kind, rows)).collect(),
+                Vec::new(),
+                NullBufferBuilder::new(0),
+            )
         };
         let values = match kind {
-            TypeKind::Boolean => Values::Boolean(BooleanBuilder::new()),
-            TypeKind::Float | TypeKind::Double => Values::Float(Float64Builder::new()),
+            TypeKind::Boolean => Values::Boolean(BooleanBuilder::with_capacity(rows)),
+            TypeKind::Float | TypeKind::Double => Values::Float(Float64Builder::with_capacity(rows)),
             TypeKind::Decimal(..) => {
-                Values::Decimal(Decimal128Builder::new().with_data_type(arrow_type(kind)))
+                Values::Decimal(Decimal128Builder::with_capacity(rows).with_data_type(arrow_type(kind)))
             }
-            TypeKind::Char(_) | TypeKind::VarChar(_) => Values::Text(StringViewBuilder::new()),
+            TypeKind::Char(_) | TypeKind::VarChar(_) => Values::Text(StringViewBuilder::with_capacity(rows)),
             TypeKind::Binary(_) | TypeKind::VarBinary(_) => Values::Binary(BinaryBuilder::new()),
             TypeKind::Array(element) => nested(vec![&element.kind]),
             TypeKind::Map(key, value) => nested(vec![&key.kind, &value.kind]),
             TypeKind::Multiset(element) => nested(vec![&element.kind, &TypeKind::Int]),
             TypeKind::Row(members) => nested(members.iter().map(|member| &member.data_type.kind).collect()),
-            _ => Values::Count(Int64Builder::new()),
+            _ => Values::Count(Int64Builder::with_capacity(rows)),
         };
         Self { kind: kind.clone(), values, len: 0 }
     }

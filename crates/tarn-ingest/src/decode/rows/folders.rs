@@ -38,7 +38,7 @@ impl FolderColumns {
                 .column(&folder.column)
                 .or_else(|unknown| if folder.varies { Err(unknown) } else { Ok(None) })?;
             let Some(field) = column.map(|column| &target.fields[column]) else { continue };
-            let mut builder = ColumnBuilder::new(&field.data_type.kind);
+            let mut builder = ColumnBuilder::new(&field.data_type.kind, 1);
             let conventions = Conventions { change_stream: false, epoch_unit: None };
             builder
                 .append(value(folder), conventions)

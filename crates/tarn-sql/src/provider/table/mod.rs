@@ -1,5 +1,6 @@
 //! A Paimon table.
 
+mod join_guard;
 mod members;
 mod read;
 mod runtime_filter;
@@ -15,6 +16,7 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use tarn_table::{Predicate, Scan, Split, Table};
 
+pub(crate) use join_guard::JoinGuard;
 pub(super) use read::TableRead;
 
 use super::exec::{Input, ScanExec};
@@ -111,6 +113,7 @@ impl TableProvider for PaimonTable {
             projection,
             shares: shares.into(),
             runtime_filters: Vec::new(),
+            is_approved: Arc::default(),
         };
         Ok(Arc::new(ScanExec::new(
             "PaimonScan",

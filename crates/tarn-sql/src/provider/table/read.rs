@@ -1,6 +1,7 @@
 //! A planned scan of a Paimon table, which the operators above it can still narrow.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
@@ -23,6 +24,8 @@ pub(in crate::provider) struct TableRead {
     /// The splits of each partition.
     pub(super) shares: Arc<[Vec<Split>]>,
     pub(in crate::provider) runtime_filters: Vec<Arc<dyn PhysicalExpr>>,
+    /// By the [`super::JoinGuard`].
+    pub(super) is_approved: Arc<AtomicBool>,
 }
 
 impl TableRead {
@@ -33,6 +36,7 @@ impl TableRead {
             let filters = read
                 .runtime_filters
                 .iter()
+                .filter(|_| read.is_approved.load(Relaxed))
                 .filter_map(|filter| Some(translate(&present_condition(filter), &read.schema)?.0));
             let scan = filters.fold(read.scan.clone(), |scan, filter: Predicate| scan.narrow(filter));
             scan.read(vec![read.shares[partition][split].clone()])

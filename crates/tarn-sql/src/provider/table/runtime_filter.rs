@@ -1,4 +1,4 @@
-//! Filters that DataFusion learns while a query runs, such as the keys on a join's smaller side.
+//! Filters that DataFusion learns while a query runs: the keys on a join's smaller side.
 //!
 //! It still tests every row itself, so any part that the table engine lacks can be taken as true.
 

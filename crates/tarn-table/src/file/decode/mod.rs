@@ -48,6 +48,8 @@ struct OpenGroup {
     filtered: Option<Chunk>,
     /// Those of the passing rows that are still to be returned.
     left: Range<usize>,
+    /// Few rows passed, and their text should not keep its whole pages alive.
+    is_sparse: bool,
 }
 
 impl ParquetReader {
@@ -132,7 +134,7 @@ impl ParquetReader {
                 *column = column.take().or(array);
             }
         }
-        Ok(Some(chunk))
+        Ok(Some(if self.open.is_sparse { chunk.without_unused_text() } else { chunk }))
     }
 }
 
@@ -221,7 +223,7 @@ impl RowGroup<'_> {
                 request.chunk_rows.min(left.len()),
             )
             .await?;
-        Ok(OpenGroup { lanes, filtered, left })
+        Ok(OpenGroup { lanes, filtered, is_sparse: left.len() < rows / 16, left })
     }
 
     /// The filtered columns in those of the `candidates` that pass, and which rows these are.

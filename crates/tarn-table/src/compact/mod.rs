@@ -237,9 +237,9 @@ pub(crate) async fn promote(
 /// As many tasks run at once as there are cores for, and memory for their open runs.
 async fn run_all(staging: &Staging, tasks: Vec<Task>) -> Result<Delta> {
     let table = &staging.table;
-    // An append table's files are read one after another.
-    let open_runs = |task: &Task| if table.layout.has_key() { task.inputs.len() } else { 1 };
-    let runs_each = tasks.iter().map(open_runs).max().unwrap_or(1).clamp(1, rewrite::fan_in(table));
+    let most_runs =
+        tasks.iter().try_fold(1, |most, task| task.open_runs(table).map(|runs| runs.max(most)))?;
+    let runs_each = most_runs.min(rewrite::fan_in(table));
     let per_core = if tasks.iter().any(|task| task.clustering.is_some()) { 1 } else { 2 };
     let at_once = (table.runtime.memory.open_runs(table.layout.width()) / runs_each)
         .min(tasks.len())

@@ -67,6 +67,15 @@ impl Task {
         Ok(delta)
     }
 
+    /// The most files that the task reads at once.
+    pub(super) fn open_runs(&self, table: &Table) -> Result<usize> {
+        if !self.older.is_empty() {
+            return Ok(self.inputs.len());
+        }
+        let sections = Section::split(&table.layout, self.inputs.clone())?;
+        Ok(sections.iter().map(|section| section.runs.len()).max().unwrap_or(1))
+    }
+
     pub(super) fn vectors(&self) -> Vectors {
         Arc::new(self.vectors.iter().map(|range| (range.data_file.clone(), range.clone())).collect())
     }
@@ -119,7 +128,8 @@ impl Task {
         Ok(outputs)
     }
 
-    /// Merges neighbouring level-0 runs into scratch files until few enough are left.
+    /// Merges neighbouring level-0 runs into scratch files until few enough are left. Those rows are
+    /// written twice, so no more runs are taken than must be.
     async fn narrow(
         &self,
         staging: &Staging,
@@ -133,23 +143,21 @@ impl Task {
         let levelled = section
             .runs
             .split_off(section.runs.iter().take_while(|run| run.iter().all(|file| file.level == 0)).count());
-        while section.runs.len() > fan_in.saturating_sub(levelled.len()).max(1) {
-            let mut runs = Vec::new();
-            for neighbours in section.runs.chunks(fan_in) {
-                let mut scratch = DataWriter::scratch(staging, &self.bucket);
-                let mut chunks = merge_section(
-                    table,
-                    self.bucket.clone(),
-                    Section { runs: neighbours.to_vec() },
-                    request.clone(),
-                    Window::into_chunk,
-                );
-                while let Some(chunk) = chunks.try_next().await? {
-                    scratch.write(chunk).await?;
-                }
-                runs.push(scratch.finish().await?);
+        let (wanted, mut next) = (fan_in.saturating_sub(levelled.len()).max(1), 0);
+        while section.runs.len() > wanted {
+            if next + 1 >= section.runs.len() {
+                next = 0;
             }
-            section = Section { runs };
+            let count = fan_in.min(section.runs.len() - wanted + 1).min(section.runs.len() - next);
+            let neighbours = Section { runs: section.runs.drain(next..next + count).collect() };
+            let mut scratch = DataWriter::scratch(staging, &self.bucket);
+            let mut chunks =
+                merge_section(table, self.bucket.clone(), neighbours, request.clone(), Window::into_chunk);
+            while let Some(chunk) = chunks.try_next().await? {
+                scratch.write(chunk).await?;
+            }
+            section.runs.insert(next, scratch.finish().await?);
+            next += 1;
         }
         section.runs.extend(levelled);
         Ok(section)

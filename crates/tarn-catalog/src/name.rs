@@ -6,7 +6,7 @@ use tarn_table::{Error, Result};
 
 const MAX_BYTES: usize = 200;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TableName {
     database: String,
     table: String,

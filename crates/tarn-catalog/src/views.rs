@@ -1,11 +1,12 @@
 //! Views: named queries, each a JSON file in its database's `.views` folder, where other engines do not look.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tarn_table::{Error, ErrorKind, Result};
+use tarn_table::{Error, ErrorKind, Field, Result};
 
-use crate::{Catalog, TableName, find, folders};
+use crate::place::Place;
+use crate::{Catalog, TableName, find};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -19,23 +20,28 @@ pub struct View {
     #[serde(default)]
     pub sources: Vec<String>,
     pub comment: Option<String>,
+    /// The columns' types, if the engine that made the view gave them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fields: Vec<Field>,
+    /// The query as other engines spell it, by their name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub dialects: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub options: BTreeMap<String, String>,
 }
 
 impl Catalog {
-    fn view_folder(&self, database: &str) -> PathBuf {
+    fn view_folder(&self, database: &str) -> Place {
         self.database_folder(database).join(".views")
     }
 
-    fn view_file(&self, name: &TableName) -> PathBuf {
-        self.view_folder(name.database()).join(format!("{}.json", name.table()))
+    fn view_file(&self, name: &TableName) -> Place {
+        self.view_folder(name.database()).join(&format!("{}.json", name.table()))
     }
 
     /// Sorted.
     pub async fn views(&self, database: &str) -> Result<Vec<String>> {
-        let files =
-            folders::list(self.view_folder(&self.find_database(database).await?), |path| path.is_file())
-                .await?;
-        Ok(files.iter().filter_map(|file| file.strip_suffix(".json")).map(Into::into).collect())
+        self.view_folder(&self.find_database(database).await?).documents().await
     }
 
     /// The view's own spelling of `name`, if there is such a view.
@@ -48,12 +54,11 @@ impl Catalog {
 
     pub async fn view(&self, name: &TableName) -> Result<Option<(TableName, View)>> {
         let Some(name) = self.find_view(name).await? else { return Ok(None) };
-        let file = self.view_file(&name);
-        let view = serde_json::from_slice(&folders::read(file.clone()).await?).map_err(|cause| {
-            Error::new(ErrorKind::Corrupt, format!("{} is damaged: {cause}", file.display()))
-                .with_help("create the view again")
+        let view = self.view_file(&name).read_json().await.map_err(|error| match error.kind() {
+            ErrorKind::Corrupt => error.with_help("create the view again"),
+            _ => error,
         })?;
-        Ok(Some((name, view)))
+        Ok(view.map(|view| (name, view)))
     }
 
     pub async fn create_view(&self, name: &TableName, view: &View, replace: bool) -> Result<()> {
@@ -65,9 +70,9 @@ impl Catalog {
             ));
         }
         let name = self.find_view(name).await?.map_or_else(|| TableName::new(&database, name.table()), Ok)?;
-        folders::create(self.view_folder(&database)).await?;
-        let bytes = serde_json::to_vec_pretty(view).expect("a plain struct");
-        match folders::write(self.view_file(&name), bytes, replace, self.runtime.new_id()).await? {
+        self.database_folder(&database).create_folder().await?;
+        self.view_folder(&database).create_folder().await?;
+        match self.view_file(&name).write_json(view, replace, self.runtime.new_id()).await? {
             true => Ok(()),
             false => Err(Error::new(ErrorKind::AlreadyExists, format!("view {name} already exists"))
                 .with_help("use CREATE OR REPLACE VIEW")),
@@ -76,7 +81,7 @@ impl Catalog {
 
     pub async fn drop_view(&self, name: &TableName) -> Result<()> {
         match self.find_view(name).await? {
-            Some(name) => folders::remove_file(self.view_file(&name)).await,
+            Some(name) => self.view_file(&name).remove_file().await,
             None => Err(Error::new(ErrorKind::NotFound, format!("view {name} does not exist"))),
         }
     }

@@ -23,14 +23,15 @@ pub struct FileSet {
 impl FileSet {
     /// Each pattern is a file, a folder, a glob, or `-` for standard input.
     pub fn find(patterns: &[String], options: ReadOptions) -> Result<Self> {
+        Self::of(find_inputs(patterns)?, options)
+    }
+
+    pub(crate) fn of(inputs: Vec<Input>, options: ReadOptions) -> Result<Self> {
         let with_format = |input: Input| {
             Ok((options.format.map_or_else(|| detect(&input, &options), Ok)?, input))
                 .map(|(format, input)| (input, format))
         };
-        Ok(Self {
-            files: find_inputs(patterns)?.into_iter().map(with_format).collect::<Result<_>>()?,
-            options,
-        })
+        Ok(Self { files: inputs.into_iter().map(with_format).collect::<Result<_>>()?, options })
     }
 
     /// Takes the messages of change streams as the JSON objects that they are.

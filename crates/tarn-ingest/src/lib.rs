@@ -8,8 +8,11 @@ mod decode;
 mod file_set;
 mod load;
 mod options;
+mod report;
 mod source;
 
 pub use file_set::FileSet;
-pub use load::{Load, Progress, Report};
+pub use load::{Load, Progress};
 pub use options::{EpochUnit, Format, ReadOptions};
+pub use report::Report;
+pub use source::write_bundle;

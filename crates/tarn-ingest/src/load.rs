@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use tarn_catalog::{Catalog, TableName};
-use tarn_table::{Committed, Error, ErrorKind, Result, Table, TableDefinition, TableWriter, same_name};
+use bytes::Bytes;
+use tarn_catalog::{Catalog, TableName, WriteKey};
+use tarn_table::{Error, ErrorKind, Result, Table, TableDefinition, TableWriter, same_name};
 
 use crate::decode::rows::{Counts, Target};
-use crate::{FileSet, Format, ReadOptions};
+use crate::source::{Input, read_bundle};
+use crate::{FileSet, Format, ReadOptions, Report};
 
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -20,6 +22,8 @@ pub struct Load {
     pub primary_key: Vec<String>,
     pub ignore_unknown_columns: bool,
     pub progress: Arc<Progress>,
+    /// Makes a repeat of the load do nothing. Only a server can.
+    pub key: Option<WriteKey>,
 }
 
 /// How far a load has come, for another thread to show.
@@ -41,26 +45,6 @@ impl Progress {
     }
 }
 
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Report {
-    pub table: Table,
-    pub created_table: bool,
-    pub committed: Committed,
-    pub files: usize,
-    /// As given or detected.
-    pub formats: Vec<Format>,
-    pub inserts: u64,
-    pub updates: u64,
-    pub deletes: u64,
-    /// Records that change no row: DDL, tombstones, empty rows.
-    pub skipped: u64,
-    /// Records of other source tables than the one asked for.
-    pub unselected: u64,
-    /// The source tables that the input has changes of.
-    pub source_tables: Vec<String>,
-}
-
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|cause| Error::new(ErrorKind::Internal, cause))?
 }
@@ -74,6 +58,7 @@ impl Load {
             primary_key: Vec::new(),
             ignore_unknown_columns: false,
             progress: Arc::default(),
+            key: None,
         }
     }
 
@@ -85,35 +70,40 @@ impl Load {
             );
         }
         let (inputs, options) = (self.inputs.clone(), self.options.clone());
-        let files = Arc::new(blocking(move || FileSet::find(&inputs, options)).await?);
+        let files = blocking(move || FileSet::find(&inputs, options)).await?;
+        self.load(catalog, files).await
+    }
+
+    /// As [`Load::run`], for the files that [`write_bundle`](crate::write_bundle) wrote, in place of `inputs`.
+    pub async fn run_bundle(
+        self,
+        catalog: &Catalog,
+        bundle: impl std::io::Read + Send + 'static,
+    ) -> Result<Report> {
+        let options = self.options.clone();
+        let files = blocking(move || FileSet::of(read_bundle(bundle)?, options)).await?;
+        self.load(catalog, files).await
+    }
+
+    /// Loads `bytes`, by default JSON Lines, into a table that exists. `name` is what messages call them.
+    pub async fn run_bytes(mut self, catalog: &Catalog, name: &str, bytes: Bytes) -> Result<Report> {
+        self.options.format.get_or_insert(Format::JsonLines);
+        let files = FileSet::of(vec![Input::in_memory(name, bytes)], self.options.clone())?;
+        self.apply(catalog, catalog.table(&self.table).await?, &Arc::new(files), 1).await
+    }
+
+    async fn load(&self, catalog: &Catalog, files: FileSet) -> Result<Report> {
+        let files = Arc::new(files);
         self.progress.total_bytes.store(files.size(), Relaxed);
         let (table, created_table) = match catalog.table(&self.table).await {
             Err(error) if error.kind() == ErrorKind::NotFound => self.create_table(catalog, &files).await?,
             table => (table?, false),
         };
-        let (counts, committed) = match self.apply(&table, &files, catalog.runtime().threads()).await {
-            Ok(applied) => applied,
-            Err(error) => {
-                if created_table {
-                    drop(catalog.drop_table_if_unused(&self.table).await);
-                }
-                return Err(error);
-            }
-        };
-        let Counts { inserts, updates, deletes, skipped, unselected, source_tables } = counts;
-        Ok(Report {
-            table,
-            created_table,
-            committed,
-            files: files.file_count(),
-            formats: files.formats(),
-            inserts,
-            updates,
-            deletes,
-            skipped,
-            unselected,
-            source_tables: source_tables.into_iter().collect(),
-        })
+        let outcome = self.apply(catalog, table, &files, catalog.runtime().threads()).await;
+        if outcome.is_err() && created_table {
+            drop(catalog.drop_table_if_unused(&self.table).await);
+        }
+        outcome.map(|report| Report { created_table, ..report })
     }
 
     /// Also says whether the table is ours, since another load may create it first.
@@ -147,10 +137,11 @@ impl Load {
 
     async fn apply(
         &self,
-        table: &Table,
+        catalog: &Catalog,
+        table: Table,
         files: &Arc<FileSet>,
         threads: usize,
-    ) -> Result<(Counts, Committed)> {
+    ) -> Result<Report> {
         let key = &table.schema().primary_keys;
         let is_the_key = self.primary_key.len() == key.len()
             && self.primary_key.iter().all(|given| key.iter().any(|column| same_name(column, given)));
@@ -164,13 +155,35 @@ impl Load {
             .with_help("leave --primary-key out, or load into a new table"));
         }
         let mut writer = table.writer()?;
-        match self.write(table, files, threads, &mut writer).await {
-            Ok(counts) => Ok((counts, writer.commit().await?)),
+        let counts = match self.write(&table, files, threads, &mut writer).await {
+            Ok(counts) => counts,
             Err(error) => {
                 writer.abort().await;
-                Err(error)
+                return Err(error);
             }
-        }
+        };
+        let (committed, is_repeat) = match self.key.clone() {
+            Some(key) => catalog
+                .commit_once(writer, key)
+                .await
+                .map(|receipt| (receipt.committed, receipt.is_repeat))?,
+            None => (catalog.commit(writer).await?, false),
+        };
+        let Counts { inserts, updates, deletes, skipped, unselected, source_tables } = counts;
+        Ok(Report {
+            table,
+            created_table: false,
+            committed,
+            is_repeat,
+            files: files.file_count(),
+            formats: files.formats(),
+            inserts,
+            updates,
+            deletes,
+            skipped,
+            unselected,
+            source_tables: source_tables.into_iter().collect(),
+        })
     }
 
     /// Decodes while the writer works.

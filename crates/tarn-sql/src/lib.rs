@@ -10,11 +10,13 @@ mod functions;
 mod output;
 mod parse;
 mod provider;
+mod purpose;
 mod query;
 mod session;
 mod zone;
 
 pub use functions::SqlFunction;
-pub use output::{OutputFormat, RowWriter, cell_text};
-pub use parse::Statement;
+pub use output::{OutputFormat, RowWriter, cell_text, cell_texts, json_texts};
+pub use parse::{Parameter, Statement};
+pub use purpose::{Effect, Purpose};
 pub use session::{Outcome, Rows, Session};

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use datafusion::arrow::array::RecordBatch;
@@ -20,13 +21,14 @@ use crate::{SqlFunction, query};
 pub struct Session {
     pub(crate) catalog: Catalog,
     pub(crate) database: String,
-    pub(crate) state: SessionState,
+    pub(crate) state: Arc<SessionState>,
     /// By lower-case name.
     pub(crate) memory_tables: HashMap<String, Relation>,
     pub(crate) temporary_views: HashMap<String, View>,
     /// The views whose queries are being planned, outermost first.
     pub(crate) open_views: Vec<String>,
     pub(crate) zone: Zone,
+    pub(crate) query_memory_limit: Option<usize>,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -70,7 +72,7 @@ impl Stream for Rows {
 
 impl Session {
     pub fn new(catalog: Catalog) -> Result<Self> {
-        let state = query::new_state(catalog.runtime())?;
+        let state = Arc::new(query::new_state(catalog.runtime())?);
         Ok(Self {
             catalog,
             database: DEFAULT_DATABASE.into(),
@@ -79,8 +81,39 @@ impl Session {
             temporary_views: HashMap::new(),
             open_views: Vec::new(),
             zone: Zone::utc(),
+            query_memory_limit: None,
             warnings: Vec::new(),
         })
+    }
+
+    /// A new session with this one's settings and functions. Their queries share one memory limit.
+    pub fn fork(&self) -> Self {
+        Self {
+            catalog: self.catalog.clone(),
+            database: self.database.clone(),
+            state: self.state.clone(),
+            memory_tables: HashMap::new(),
+            temporary_views: HashMap::new(),
+            open_views: Vec::new(),
+            zone: self.zone.clone(),
+            query_memory_limit: self.query_memory_limit,
+            warnings: Vec::new(),
+        }
+    }
+
+    /// The most that one query's sorts, joins and aggregates may hold. Past it they spill, or fail.
+    pub fn limit_query_memory(&mut self, bytes: usize) {
+        self.query_memory_limit = Some(bytes);
+    }
+
+    /// As `USE` does.
+    pub async fn use_database(&mut self, name: &str) -> Result<()> {
+        self.database = self.catalog.find_database(name).await?;
+        Ok(())
+    }
+
+    pub fn time_zone(&self) -> &str {
+        &self.zone.name
     }
 
     pub fn catalog(&self) -> &Catalog {
@@ -100,18 +133,21 @@ impl Session {
 
     /// Makes a function callable in this session. It hides a built-in one of the same name.
     pub fn register_function(&mut self, function: &SqlFunction) -> Result<()> {
-        self.state.register_udf(function.0.clone()).map(drop).or_error()
+        Arc::make_mut(&mut self.state).register_udf(function.0.clone()).map(drop).or_error()
     }
 
     /// As `SET TIME ZONE` does. The default is UTC, whatever the machine's zone.
     pub fn set_time_zone(&mut self, zone: &str) -> Result<()> {
         self.zone = Zone::named(zone)?;
-        self.state = query::in_zone(self.state.clone(), &self.zone);
+        self.state = Arc::new(query::in_zone((*self.state).clone(), &self.zone));
         Ok(())
     }
 
     pub async fn run(&mut self, statement: Statement) -> Result<Outcome> {
-        Box::pin(statement.parse()?.run(self)).await
+        match self.look_up(&statement).await? {
+            Some(rows) => Ok(Outcome::Rows(rows)),
+            None => Box::pin(statement.parse()?.run(self)).await,
+        }
     }
 
     /// Runs a script, and returns the rows of its last statement.

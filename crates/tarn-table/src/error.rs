@@ -1,6 +1,7 @@
 //! One error type for all of Tarn: a kind for programs, a cause and a remedy for people.
 
 use std::fmt;
+use std::sync::Arc;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -22,18 +23,26 @@ pub enum ErrorKind {
     Corrupt,
     /// A bug in Tarn.
     Internal,
+    /// The caller is not known, or may not do this.
+    Denied,
+    /// A server has no room for the request now, and did nothing; try again later.
+    Busy,
+    /// Somebody stopped the work, or its time ran out.
+    Cancelled,
+    /// The request is past a stated limit.
+    TooLarge,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Error(Box<Details>);
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Details {
     kind: ErrorKind,
     message: String,
     help: Option<String>,
     row: Option<usize>,
-    source: Option<Box<dyn std::error::Error + Send + Sync>>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
@@ -77,7 +86,7 @@ impl Error {
     }
 
     pub(crate) fn with_source(mut self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
-        self.0.source = Some(Box::new(source));
+        self.0.source = Some(Arc::new(source));
         self
     }
 

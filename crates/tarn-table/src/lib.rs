@@ -45,6 +45,7 @@ mod history;
 mod lookup;
 mod merge;
 mod metadata;
+mod outline;
 mod runtime;
 mod scan;
 mod storage;
@@ -61,12 +62,15 @@ pub use error::{Error, ErrorKind, Result, closest};
 pub use expire::Retention;
 pub use file::ScanCounts;
 pub use history::{RolledBack, Tag, Version};
-pub use metadata::{FileSummary, ManifestSummary};
+pub use metadata::{FileSummary, ManifestSummary, PartitionSummary};
+pub use outline::Outline;
 pub use runtime::{MergeFunction, RowFilter, Runtime, RuntimeBuilder, parse_size};
 pub use scan::{Comparison, Predicate, Scan, ScanPlan, Split};
-pub use storage::{CommitLock, Committer, Storage};
+pub use storage::{CommitLock, Committer, ProcessLock, Storage};
 pub use table::Table;
-pub use tarn_format::{CommitKind, DataType, Datum, Field, Snapshot, SnapshotId, TableSchema, TypeKind};
+pub use tarn_format::{
+    CommitKind, DataType, Datum, Field, SchemaId, Snapshot, SnapshotId, TableSchema, TypeKind,
+};
 pub use values::{
     RowKind, arrow_field, arrow_type, conform, datum_at, paimon_type, same_name, to_strftime, wall_clock,
 };

@@ -45,6 +45,19 @@ impl Table {
 
     pub async fn open(name: &str, storage: Storage, runtime: Arc<Runtime>) -> Result<Self> {
         let path = newest_schema_path(name, &storage).await?;
+        Self::open_at(name, storage, runtime, path).await
+    }
+
+    /// As [`Table::open`], but it lists no folder. It may fail if the table was dropped and made again.
+    pub async fn reopen(&self, runtime: Arc<Runtime>) -> Result<Self> {
+        let mut id = self.schema().id;
+        while self.storage.exists(&schema_path(&self.storage, SchemaId(id.0 + 1))?).await? {
+            id.0 += 1;
+        }
+        Self::open_at(&self.name, self.storage.clone(), runtime, schema_path(&self.storage, id)?).await
+    }
+
+    async fn open_at(name: &str, storage: Storage, runtime: Arc<Runtime>, path: Path) -> Result<Self> {
         let bytes = storage.read(&path).await?;
         // A table that is dropped and made again has other bytes under the same name.
         let parsed = match runtime.cache.get::<(Bytes, Arc<Layout>)>(&path).filter(|parsed| parsed.0 == bytes)
@@ -145,6 +158,11 @@ impl Table {
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// What can be told of the table without reading its rows.
+    pub fn outline(&self) -> crate::Outline {
+        crate::Outline::new(&self.name, self.storage.clone())
     }
 
     pub fn schema(&self) -> &TableSchema {
@@ -248,7 +266,7 @@ pub(crate) fn schema_path(storage: &Storage, id: SchemaId) -> Result<Path> {
     storage.path(&format!("schema/schema-{id}"))
 }
 
-async fn load_schema(storage: &Storage, id: SchemaId) -> Result<TableSchema> {
+pub(crate) async fn load_schema(storage: &Storage, id: SchemaId) -> Result<TableSchema> {
     let path = schema_path(storage, id)?;
     decode_schema(&path, &storage.read(&path).await?)
 }

@@ -22,13 +22,25 @@ pub(crate) struct Arguments {
 #[derive(Args, Default, serde::Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub(crate) struct SettingFlags {
-    /// The folder that holds the tables [default: ./warehouse]
+    /// The folder, or the s3:// or oss:// URL, that holds the tables [default: ./warehouse]
     #[arg(short, long, global = true, env = "TARN_WAREHOUSE", value_name = "FOLDER", display_order = 100)]
     pub(crate) warehouse: Option<String>,
     /// Memory to work within, such as 2GB [default: half of the machine's]
     #[arg(long, global = true, env = "TARN_MEMORY_LIMIT", value_name = "SIZE", display_order = 101)]
     #[serde(alias = "memory_limit")]
     pub(crate) memory_limit: Option<String>,
+    /// Send sql or ingest to this server, such as http://127.0.0.1:8470
+    #[arg(long, global = true, env = "TARN_URL", display_order = 102)]
+    pub(crate) url: Option<String>,
+    /// Memory for manifests, footers and pages [default: a sixteenth of the limit, up to 512MB]
+    #[arg(long, global = true, env = "TARN_CACHE_SIZE", value_name = "SIZE", display_order = 103)]
+    pub(crate) cache_size: Option<String>,
+    /// Local disk for data that was read from buckets [default: 1GB]
+    #[arg(long, global = true, env = "TARN_DISK_CACHE_SIZE", value_name = "SIZE", display_order = 104)]
+    pub(crate) disk_cache_size: Option<String>,
+    #[arg(skip)]
+    #[serde(default)]
+    pub(crate) serve: Serve,
 }
 
 #[derive(Subcommand)]
@@ -43,6 +55,9 @@ pub(crate) enum Command {
         after_help = "Examples:\n  tarn ingest dw.claims claims/*.csv.gz\n  tarn ingest dw.policy --primary-key company,policy_no - < debezium.jsonl"
     )]
     Ingest(Ingest),
+    /// Serve the warehouse over HTTP, Paimon's REST catalog, the PostgreSQL protocol and Flight SQL
+    #[command(after_help = "Examples:\n  tarn serve -w /data/lake\n  psql -h 127.0.0.1 -p 8432 tarn")]
+    Serve(Serve),
     /// Verify that a table's files are whole, and agree with its manifests
     Check {
         #[arg(value_name = "DB.TABLE", value_parser = table_name)]
@@ -99,6 +114,39 @@ pub(crate) struct Ingest {
     /// What a bad record does: it fails the load, and nothing is committed
     #[arg(long, value_name = "ACTION", default_value = "fail", value_parser = ["fail"])]
     on_error: String,
+}
+
+/// What may also stand under `[serve]` in `tarn.toml`.
+#[derive(Args, Default, serde::Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub(crate) struct Serve {
+    /// Where HTTP and the REST catalog listen [default: 127.0.0.1:8470]
+    #[arg(long, env = "TARN_HTTP", value_name = "ADDRESS")]
+    pub(crate) http: Option<String>,
+    /// Where the PostgreSQL protocol listens, or off [default: 127.0.0.1:8432]
+    #[arg(long, env = "TARN_PG", value_name = "ADDRESS")]
+    pub(crate) pg: Option<String>,
+    /// Where Flight SQL listens, or off [default: 127.0.0.1:8471]
+    #[arg(long, env = "TARN_FLIGHT", value_name = "ADDRESS")]
+    pub(crate) flight: Option<String>,
+    /// The metadata store: postgres://..., mysql://... or sqlite:FILE [default: SQLite in the warehouse]
+    #[arg(long, env = "TARN_STORE", value_name = "URL", hide_env_values = true)]
+    pub(crate) store: Option<String>,
+    /// How many queries and loads run at once [default: 4 for each core]
+    #[arg(long, env = "TARN_MAX_QUERIES", value_name = "N")]
+    pub(crate) max_queries: Option<std::num::NonZeroU16>,
+    /// How many more may wait [default: 256]
+    #[arg(long, env = "TARN_MAX_QUEUED", value_name = "N")]
+    pub(crate) max_queued: Option<u16>,
+    /// How long a read may take, and a write may wait [default: 10min]
+    #[arg(long, env = "TARN_QUERY_TIMEOUT", value_name = "TIME")]
+    pub(crate) query_timeout: Option<String>,
+    /// Memory for one query's sorts, joins and aggregates [default: a quarter of the memory limit]
+    #[arg(long, env = "TARN_QUERY_MEMORY_LIMIT", value_name = "SIZE")]
+    pub(crate) query_memory_limit: Option<String>,
+    /// How long running work may go on after SIGTERM [default: 25s]
+    #[arg(long, env = "TARN_DRAIN_TIME", value_name = "TIME")]
+    pub(crate) drain_time: Option<String>,
 }
 
 #[derive(Args)]

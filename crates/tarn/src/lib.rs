@@ -7,13 +7,17 @@ mod arguments;
 mod check;
 mod demo;
 mod ingest;
+mod remote;
+mod serve;
 mod settings;
 mod sql;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::parser::ValueSource;
+use clap::{CommandFactory, FromArgMatches};
+use tarn_server::STACK_BYTES;
 use tarn_table::{ErrorKind, RuntimeBuilder};
 
 pub use arrow;
@@ -22,9 +26,6 @@ pub use tarn_table::{Datum, Error, MergeFunction, Result, RowFilter, TypeKind};
 
 use arguments::{Arguments, Command};
 use settings::Settings;
-
-/// DataFusion plans recursively.
-const STACK_BYTES: usize = 32 << 20;
 
 /// The program, and what is registered with it.
 #[derive(Default)]
@@ -67,8 +68,16 @@ impl Tarn {
         self,
         arguments: impl IntoIterator<Item = impl Into<std::ffi::OsString> + Clone>,
     ) -> ExitCode {
-        let arguments = Arguments::parse_from(arguments);
-        let (outcome, failure_code) = match Settings::resolve(arguments.settings) {
+        let matches = Arguments::command().get_matches_from(arguments);
+        let mut arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|wrong| wrong.exit());
+        let is_flag = |name| matches.value_source(name) == Some(ValueSource::CommandLine);
+        let settings = match (is_flag("warehouse"), is_flag("url")) {
+            (true, true) => {
+                Err(Error::invalid("--warehouse and --url are both given").with_help("keep one of them"))
+            }
+            (warehouse, _) => Settings::resolve(arguments.settings, &mut arguments.command, warehouse),
+        };
+        let (outcome, failure_code) = match settings {
             Ok(settings) => (run(self, arguments.command, settings), 1),
             Err(error) => (Err(error), 2),
         };
@@ -86,17 +95,27 @@ fn run(tarn: Tarn, command: Command, settings: Settings) -> Result<()> {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build();
     let runtime = runtime.map_err(|cause| Error::io("start threads", cause))?;
-    let work = runtime.spawn(async move {
-        let catalog = settings.open_catalog(tarn.runtime)?;
-        match command {
-            Command::Sql(arguments) => sql::run(catalog, &tarn.functions, arguments).await,
-            Command::Ingest(arguments) => ingest::run(&catalog, arguments).await,
-            Command::Check { table } => check::run(&catalog, &table).await,
-            Command::Demo(arguments) => demo::run(catalog, &settings.warehouse, arguments).await,
-        }
-    });
+    let work = runtime.spawn(dispatch(tarn, command, settings));
     let outcome = runtime.block_on(work).map_err(|cause| Error::new(ErrorKind::Internal, cause))?;
     runtime.shutdown_background();
+    outcome
+}
+
+async fn dispatch(tarn: Tarn, command: Command, mut settings: Settings) -> Result<()> {
+    let command = match (settings.remote.take(), command) {
+        (Some(remote), Command::Sql(arguments)) => return sql::run_remotely(remote, arguments).await,
+        (Some(remote), Command::Ingest(arguments)) => return remote::load(&remote, arguments).await,
+        (_, command) => command,
+    };
+    let catalog = settings.open_catalog(tarn.runtime)?;
+    let outcome = match command {
+        Command::Sql(arguments) => sql::run(catalog.clone(), &tarn.functions, arguments).await,
+        Command::Ingest(arguments) => ingest::run(&catalog, arguments).await,
+        Command::Serve(_) => serve::run(catalog.clone(), &tarn.functions, settings.server).await,
+        Command::Check { table } => check::run(&catalog, &table).await,
+        Command::Demo(arguments) => demo::run(catalog.clone(), &settings.warehouse, arguments).await,
+    };
+    catalog.close().await;
     outcome
 }
 

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use tarn_table::{Error, ErrorKind, Result};
 use tempfile::{NamedTempFile, TempPath};
 
@@ -20,12 +22,18 @@ pub(crate) struct Input {
     pub(crate) size: u64,
     /// The `column=value` folders above it, as Hive and Spark name partitions.
     pub(crate) folders: Vec<FolderValue>,
-    path: PathBuf,
-    /// Keeps the copy of a pipe's bytes alive.
-    _copy: Option<TempPath>,
+    content: Content,
 }
 
 #[derive(Debug)]
+enum Content {
+    File(PathBuf),
+    /// Of a pipe's bytes.
+    Copy(TempPath),
+    Memory(Bytes),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct FolderValue {
     pub(crate) column: String,
     pub(crate) value: Option<String>,
@@ -119,20 +127,46 @@ impl Input {
         let opened = File::open(&path).and_then(|file| Ok((file.metadata()?, file)));
         match opened.map_err(|cause| Error::io(format!("read {name}"), cause))? {
             (metadata, _) if metadata.is_file() => {
-                Ok(Self { name, size: metadata.len(), folders: Vec::new(), path, _copy: None })
+                Ok(Self { name, size: metadata.len(), folders: Vec::new(), content: Content::File(path) })
             }
             (_, pipe) => Self::copy_of(&name, pipe),
         }
     }
 
-    fn copy_of(name: &str, mut bytes: impl Read) -> Result<Self> {
+    pub(super) fn copy_of(name: &str, mut bytes: impl Read) -> Result<Self> {
         let copied = NamedTempFile::new()
             .and_then(|mut file| Ok((io::copy(&mut bytes, &mut file)?, file.into_temp_path())));
         let (size, copy) = copied.map_err(|cause| {
             Error::io(format!("copy {name} to a temporary file"), cause)
                 .with_help("TMPDIR chooses its folder")
         })?;
-        Ok(Self { name: name.into(), size, folders: Vec::new(), path: copy.to_path_buf(), _copy: Some(copy) })
+        Ok(Self { name: name.into(), size, folders: Vec::new(), content: Content::Copy(copy) })
+    }
+
+    pub(crate) fn in_memory(name: &str, bytes: Bytes) -> Self {
+        Self {
+            name: name.into(),
+            size: bytes.len() as u64,
+            folders: Vec::new(),
+            content: Content::Memory(bytes),
+        }
+    }
+
+    fn path(&self) -> Option<&Path> {
+        match &self.content {
+            Content::File(path) => Some(path),
+            Content::Copy(path) => Some(path),
+            Content::Memory(_) => None,
+        }
+    }
+
+    /// The bytes as they are stored.
+    pub(super) fn stored(&self) -> io::Result<Box<dyn Read + Send>> {
+        Ok(match &self.content {
+            Content::File(path) => Box::new(File::open(path)?),
+            Content::Copy(path) => Box::new(File::open(path)?),
+            Content::Memory(bytes) => Box::new(io::Cursor::new(bytes.clone())),
+        })
     }
 
     pub(crate) fn failure(&self, cause: io::Error) -> Error {
@@ -152,7 +186,7 @@ impl Input {
     /// The bytes, decompressed. Stored bytes are added to `progress` as they are read.
     pub(crate) fn stream(&self, progress: Arc<AtomicU64>) -> Result<Box<dyn Read + Send>> {
         let open = || -> io::Result<Box<dyn Read + Send>> {
-            let mut stored = BufReader::with_capacity(1 << 16, Counted(File::open(&self.path)?, progress));
+            let mut stored = BufReader::with_capacity(1 << 16, Counted(self.stored()?, progress));
             Ok(match stored.fill_buf()? {
                 start if start.starts_with(GZIP_MAGIC) => {
                     Box::new(flate2::bufread::MultiGzDecoder::new(stored))
@@ -168,19 +202,22 @@ impl Input {
     pub(crate) fn seekable(&self) -> Result<File> {
         let mut plain = self.stream(Arc::default())?;
         let mut open = || {
-            let (mut stored, mut start) = (File::open(&self.path)?, Vec::new());
-            stored.by_ref().take(4).read_to_end(&mut start)?;
-            if start.starts_with(GZIP_MAGIC) || start.starts_with(ZSTD_MAGIC) {
-                stored = tempfile::tempfile()?;
-                io::copy(&mut plain, &mut stored)?;
+            let mut start = Vec::new();
+            self.stored()?.take(4).read_to_end(&mut start)?;
+            if let Some(path) =
+                self.path().filter(|_| !start.starts_with(GZIP_MAGIC) && !start.starts_with(ZSTD_MAGIC))
+            {
+                return File::open(path);
             }
+            let mut stored = tempfile::tempfile()?;
+            io::copy(&mut plain, &mut stored)?;
             stored.rewind().map(|()| stored)
         };
         open().map_err(|cause| self.failure(cause))
     }
 }
 
-struct Counted(File, Arc<AtomicU64>);
+struct Counted(Box<dyn Read + Send>, Arc<AtomicU64>);
 
 impl Read for Counted {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {

@@ -169,7 +169,7 @@ impl Destination {
                 return Err(error);
             }
         };
-        session.warnings.extend(writer.commit().await?.warnings());
+        session.warnings.extend(session.catalog.commit(writer).await?.warnings());
         Ok(rows)
     }
 

@@ -25,12 +25,9 @@ impl Command {
         let shown = |batch| Outcome::Rows(Rows::of(batch));
         let catalog = session.catalog.clone();
         Ok(match self {
-            Self::Query(query) => Outcome::Rows(match session.look_up(&query).await? {
-                Some(rows) => rows,
-                None => session.plan(query, Order::Any).await?.run().await?,
-            }),
+            Self::Query(query) => Outcome::Rows(session.plan(query, Order::Any).await?.run().await?),
             Self::Use(name) => {
-                session.database = catalog.find_database(&name).await?;
+                session.use_database(&name).await?;
                 done(format!("Using database {}", session.database))
             }
             Self::SetTimeZone(zone) => {
@@ -49,10 +46,13 @@ impl Command {
                 shown(show::names("view_name", &view::names(session, database).await?, like)?)
             }
             Self::ShowCreateView(name) => shown(view::create_statement(session, &name).await?),
-            Self::CreateDatabase { name, if_absent } => unless(
+            Self::CreateDatabase { name, if_absent, database } => unless(
                 if_absent,
                 ErrorKind::AlreadyExists,
-                catalog.create_database(&name).await.map(|()| done(format!("Created database {name}"))),
+                catalog
+                    .create_database_with(&name, database)
+                    .await
+                    .map(|()| done(format!("Created database {name}"))),
             )?,
             Self::DropDatabase { name, if_present, cascade } => {
                 let outcome = unless(
@@ -118,7 +118,12 @@ impl Command {
             )?),
             Self::ShowCreateTable(name) => {
                 let name = catalog.find_table(&session.table_name(&name)?).await?;
-                shown(show::create_statement(&name, &catalog.table_schema(&name).await?)?)
+                let outline = catalog.outline(&name).await?;
+                let mut schema = outline.schema().await?;
+                if catalog.is_external(&name).await? {
+                    schema.options.insert("path".into(), outline.location());
+                }
+                shown(show::create_statement(&name, &schema)?)
             }
             Self::ShowOptions(name) => {
                 shown(show::options(&catalog.table_schema(&session.table_name(&name)?).await?)?)

@@ -17,8 +17,14 @@ pub fn cell_text(array: &dyn Array, row: usize) -> Result<Option<String>> {
     Cells::new(array)?.text(row)
 }
 
+/// As [`cell_text`], for each value.
+pub fn cell_texts(array: &dyn Array) -> Result<Vec<Option<String>>> {
+    let cells = Cells::new(array)?;
+    (0..array.len()).map(|row| cells.text(row)).collect()
+}
+
 /// Each value as JSON; `None` for NULL.
-pub(crate) fn json_texts(array: &dyn Array) -> Result<Vec<Option<String>>> {
+pub fn json_texts(array: &dyn Array) -> Result<Vec<Option<String>>> {
     let cells = Cells::new(array)?;
     (0..array.len()).map(|row| (!cells.is_null(row)).then(|| cells.json(row)).transpose()).collect()
 }

@@ -14,8 +14,7 @@ use datafusion::arrow::util::pretty::pretty_format_batches;
 use tarn_table::{Error, ErrorKind, Result};
 
 use cells::Cells;
-pub use cells::cell_text;
-pub(crate) use cells::json_texts;
+pub use cells::{cell_text, cell_texts, json_texts};
 
 /// A table is drawn in blocks of about this many rows, so that a huge result needs little memory.
 const TABLE_BLOCK_ROWS: usize = 10_000;

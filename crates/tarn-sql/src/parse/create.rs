@@ -1,4 +1,4 @@
-//! `CREATE TABLE`.
+//! `CREATE TABLE` and `CREATE DATABASE`.
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_table::{Error, Field, Result, TableDefinition};
@@ -24,6 +24,23 @@ pub(super) fn create_table(cursor: &mut Cursor) -> Result<Command> {
     }
     let rows = cursor.take_words("AS").then(|| cursor.query());
     Ok(Command::CreateTable { name, if_absent, definition, rows })
+}
+
+pub(super) fn create_database(cursor: &mut Cursor) -> Result<Command> {
+    let (if_absent, name) = (cursor.take_words("IF NOT EXISTS"), cursor.identifier()?);
+    let mut database = tarn_catalog::Database::default();
+    loop {
+        if cursor.take_words("LOCATION") {
+            database.location = Some(cursor.string()?);
+        } else if cursor.take_words("COMMENT") {
+            database.options.insert("comment".into(), cursor.string()?);
+        } else if cursor.take_words("WITH DBPROPERTIES") || cursor.take_words("WITH") {
+            database.options.extend(cursor.list(option)?);
+        } else {
+            database.location = database.options.remove("location").or(database.location);
+            return Ok(Command::CreateDatabase { name, if_absent, database });
+        }
+    }
 }
 
 fn set_primary_key(
@@ -94,6 +111,8 @@ fn clause(cursor: &mut Cursor, definition: &mut TableDefinition) -> Result<bool>
         cursor.expect_words("PAIMON")?;
     } else if cursor.take_words("COMMENT") {
         definition.comment = Some(cursor.string()?);
+    } else if cursor.take_words("LOCATION") {
+        definition.options.insert("path".into(), cursor.string()?);
     } else if cursor.take_words("PARTITIONED BY") {
         definition.partition_by = cursor.list(|cursor| {
             let name = cursor.identifier()?;

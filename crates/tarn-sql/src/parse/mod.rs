@@ -5,17 +5,22 @@ mod builder;
 mod create;
 mod cursor;
 mod edit;
+mod nesting;
+mod parameters;
 mod point;
 mod statements;
 mod types;
 mod view;
 
 use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 use tarn_table::{Error, Result, SchemaChange, TableDefinition};
 
 pub(crate) use builder::Sql;
 pub(crate) use edit::{Action, Edit, Tokens, Values, When};
+pub(crate) use nesting::check_nesting;
+pub use parameters::Parameter;
 pub(crate) use point::{Constant, PointQuery};
 pub(crate) use types::scalar_type;
 
@@ -60,6 +65,7 @@ pub(crate) enum Command {
     CreateDatabase {
         name: String,
         if_absent: bool,
+        database: tarn_catalog::Database,
     },
     DropDatabase {
         name: String,
@@ -154,6 +160,33 @@ fn is_blank(token: &TokenWithSpan) -> bool {
     matches!(token.token, Token::Whitespace(_))
 }
 
+impl Query {
+    /// Each word in lower case, and each other token as it is written.
+    fn words(&self) -> impl Iterator<Item = String> {
+        self.0.iter().filter(|token| !is_blank(token)).map(|token| token.token.to_string().to_lowercase())
+    }
+
+    fn count(&self, keywords: &[Keyword]) -> usize {
+        self.0
+            .iter()
+            .filter(|token| matches!(&token.token, Token::Word(word) if keywords.contains(&word.keyword)))
+            .count()
+    }
+
+    /// `VALUES`, with no query inside.
+    pub(crate) fn is_plain_values(&self) -> bool {
+        self.count(&[Keyword::SELECT, Keyword::FROM]) == 0
+    }
+
+    /// Whether it reads just `sys.queries`, which must answer when a server is full.
+    pub(crate) fn reads_only_queries(&self) -> bool {
+        let from: Vec<String> = self.words().skip_while(|word| word != "from").take(5).collect();
+        self.count(&[Keyword::SELECT, Keyword::FROM, Keyword::JOIN]) == 2
+            && from.get(1..4).is_some_and(|name| name.concat() == "sys.queries")
+            && from.get(4).is_none_or(|next| ["where", "order", "group", "limit"].contains(&next.as_str()))
+    }
+}
+
 impl Statement {
     /// Cuts a script at its semicolons.
     pub fn split(script: &str) -> Result<Vec<Self>> {
@@ -182,6 +215,20 @@ impl Statement {
     /// The line of the script that it starts on.
     pub fn line(&self) -> u64 {
         self.tokens[0].span.start.line
+    }
+
+    /// Text that means the same, if it has no parameters bound.
+    pub fn text(&self) -> String {
+        view::text_of(&self.tokens)
+    }
+
+    /// In lower case.
+    pub fn first_word(&self) -> String {
+        self.tokens[0].token.to_string().to_lowercase()
+    }
+
+    pub(crate) fn as_point_query(&self) -> Option<PointQuery> {
+        point::recognise(&self.tokens)
     }
 
     pub(crate) fn parse(self) -> Result<Command> {

@@ -1,9 +1,9 @@
 //! Recognises `SELECT columns FROM table WHERE column = constant AND ...`, with nothing else in it.
 
-use datafusion::sql::sqlparser::tokenizer::{Token, Whitespace};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Whitespace};
 
+use super::Name;
 use super::cursor::Cursor;
-use super::{Name, Query};
 
 /// Unquoted, these mean something else even if a column has their name.
 const NOT_COLUMNS: &str = "ALL|DISTINCT|NOT|NULL|TRUE|FALSE|USER|SESSION_USER|LOCALTIME|LOCALTIMESTAMP|\
@@ -23,25 +23,23 @@ pub(crate) enum Constant {
     Text(String),
 }
 
-impl Query {
-    pub(crate) fn as_point_query(&self) -> Option<PointQuery> {
-        let may_be_hint = |token: &Token| matches!(token, Token::Whitespace(Whitespace::MultiLineComment(_)));
-        if self.0.len() > MAX_TOKENS || self.0.iter().any(|token| may_be_hint(&token.token)) {
-            return None;
-        }
-        let cursor = &mut Cursor::new(self.0.clone());
-        cursor.take_words("SELECT").then_some(())?;
-        let columns = if cursor.take(Token::Mul) {
-            None
-        } else {
-            Some(repeated(cursor, column, |cursor| cursor.take(Token::Comma))?)
-        };
-        cursor.take_words("FROM").then_some(())?;
-        let table = cursor.name().ok()?;
-        cursor.take_words("WHERE").then_some(())?;
-        let equal = repeated(cursor, equality, |cursor| cursor.take_words("AND"))?;
-        cursor.end().ok().map(|()| PointQuery { columns, table, equal })
+pub(crate) fn recognise(tokens: &[TokenWithSpan]) -> Option<PointQuery> {
+    let may_be_hint = |token: &Token| matches!(token, Token::Whitespace(Whitespace::MultiLineComment(_)));
+    if tokens.len() > MAX_TOKENS || tokens.iter().any(|token| may_be_hint(&token.token)) {
+        return None;
     }
+    let cursor = &mut Cursor::new(tokens.to_vec());
+    cursor.take_words("SELECT").then_some(())?;
+    let columns = if cursor.take(Token::Mul) {
+        None
+    } else {
+        Some(repeated(cursor, column, |cursor| cursor.take(Token::Comma))?)
+    };
+    cursor.take_words("FROM").then_some(())?;
+    let table = cursor.name().ok()?;
+    cursor.take_words("WHERE").then_some(())?;
+    let equal = repeated(cursor, equality, |cursor| cursor.take_words("AND"))?;
+    cursor.end().ok().map(|()| PointQuery { columns, table, equal })
 }
 
 fn repeated<T>(

@@ -44,10 +44,7 @@ fn command(cursor: &mut Cursor) -> Result<Command> {
                 .unwrap_or_default(),
         },
         () if cursor.take_words("CREATE TABLE") => create::create_table(cursor)?,
-        () if cursor.take_words("CREATE DATABASE|SCHEMA") => Command::CreateDatabase {
-            if_absent: cursor.take_words("IF NOT EXISTS"),
-            name: cursor.identifier()?,
-        },
+        () if cursor.take_words("CREATE DATABASE|SCHEMA") => create::create_database(cursor)?,
         () if cursor.take_words("DROP TABLE") => {
             let command =
                 Command::DropTable { if_present: cursor.take_words("IF EXISTS"), name: cursor.name()? };

@@ -1,11 +1,11 @@
 //! `CREATE VIEW` and `DROP VIEW`.
 
-use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use tarn_catalog::View;
 use tarn_table::Result;
 
+use super::Command;
 use super::cursor::Cursor;
-use super::{Command, Query};
 
 /// `None`, with nothing taken, if the statement is about something else.
 pub(super) fn statement(cursor: &mut Cursor) -> Result<Option<Command>> {
@@ -33,16 +33,16 @@ pub(super) fn statement(cursor: &mut Cursor) -> Result<Option<Command>> {
     if !cursor.at_query() {
         return Err(cursor.expected("a query"));
     }
-    view.query = text_of(&cursor.query());
+    view.query = text_of(&cursor.query().0);
     Ok(Some(Command::CreateView { name, view, replace, if_absent, temporary }))
 }
 
 /// A token shows its text without the escapes that it was written with.
-fn text_of(query: &Query) -> String {
+pub(super) fn text_of(tokens: &[TokenWithSpan]) -> String {
     let quoted = |quote: char, text: &str| {
         format!("{quote}{}{quote}", text.replace(quote, &format!("{quote}{quote}")))
     };
-    let texts = query.0.iter().map(|token| match &token.token {
+    let texts = tokens.iter().map(|token| match &token.token {
         Token::SingleQuotedString(text)
         | Token::NationalStringLiteral(text)
         | Token::EscapedStringLiteral(text)

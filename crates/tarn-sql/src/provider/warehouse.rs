@@ -1,8 +1,11 @@
 //! The tables under `sys`, which describe the whole warehouse. A filter on a database's or a table's
 //! name spares opening the others.
 
+use std::sync::Arc;
+
+use datafusion::arrow::array::TimestampMillisecondArray;
 use futures::{StreamExt, TryStreamExt, stream};
-use tarn_catalog::{Catalog, TableName};
+use tarn_catalog::{Activity, Catalog, TableName};
 use tarn_table::{Error, ErrorKind, Predicate, Result, Table, TableSchema};
 
 use super::Relation;
@@ -10,11 +13,19 @@ use super::computed::Columns;
 use super::system::{Partition, Totals, flag, long, named, unknown};
 use crate::command::text_column as text;
 
-const NAMES: [&str; 4] = ["tables", "partitions", "all_table_options", "catalog_options"];
+const NAMES: [&str; 5] = ["queries", "tables", "partitions", "all_table_options", "catalog_options"];
 
 impl Relation {
     pub(crate) fn warehouse(catalog: &Catalog, name: &str) -> Result<Self> {
         match name {
+            "queries" => {
+                let service = catalog.service()?.clone();
+                Self::listed(
+                    format!("sys.{name}"),
+                    move |_| std::future::ready(Ok(service.activities())),
+                    queries,
+                )
+            }
             "tables" => each_table(catalog, name, describe_table, tables),
             "partitions" | "all_partitions" => each_table(catalog, name, list_partitions, partitions),
             "all_table_options" => each_table(catalog, name, list_options, options),
@@ -111,6 +122,18 @@ async fn list_partitions(catalog: Catalog, name: TableName) -> Result<Vec<Partit
         Some(table) => Partition::list(&table, &|_| true).await,
         None => Ok(Vec::new()),
     }
+}
+
+fn queries(rows: &[Activity]) -> Columns {
+    let started = TimestampMillisecondArray::from_iter_values(rows.iter().map(|query| query.started_millis));
+    vec![
+        ("id", long(rows, |query| Some(query.id))),
+        ("state", text(rows, |query| Some(format!("{:?}", query.state).to_lowercase()))),
+        ("started", Arc::new(started.with_timezone("UTC"))),
+        ("principal", text(rows, |query| Some(&query.principal))),
+        ("protocol", text(rows, |query| Some(query.protocol))),
+        ("statement", text(rows, |query| Some(&query.text))),
+    ]
 }
 
 fn tables(rows: &[(TableName, Described)]) -> Columns {

@@ -8,6 +8,7 @@ mod assignment;
 mod condition;
 mod dialect;
 mod floats;
+mod memory;
 mod operands;
 mod point;
 mod relations;
@@ -96,6 +97,7 @@ pub(crate) struct Planned {
     state: SessionState,
     plan: LogicalPlan,
     zone: Zone,
+    memory_limit: Option<usize>,
     /// With names as the user and the tables spell them.
     pub(crate) schema: SchemaRef,
     /// The stored tables whose newest rows it reads.
@@ -130,12 +132,15 @@ impl Session {
     /// Without the corrections that must be made only once, to the whole of a plan.
     async fn plan_as_written(&self, query: Query, order: Order, targets: &[TypeKind]) -> Result<Planned> {
         let mut tokens = query.0;
+        if self.catalog.service().is_ok() {
+            crate::parse::check_nesting(&tokens)?;
+        }
         let mut versions = time_travel::Versions::extract(&mut tokens, &self.zone)?;
         let mut spellings = Spellings::lower(&mut tokens);
         dialect::rewrite_tokens(&mut tokens);
         let mut statement = parse(tokens)?;
 
-        let mut state = self.state.clone();
+        let mut state = (*self.state).clone();
         state.mark_start_execution();
         state.config_mut().options_mut().catalog.default_schema = self.database.to_lowercase();
         state.config_mut().options_mut().optimizer.enable_round_robin_repartition = order == Order::Any;
@@ -172,6 +177,7 @@ impl Session {
             plan,
             tables,
             zone: self.zone.clone(),
+            memory_limit: self.query_memory_limit,
         })
     }
 }
@@ -207,9 +213,10 @@ impl Planned {
             .map(|(field, named)| field.as_ref().clone().with_name(named.name()).with_nullable(true));
         let schema = self.zone.label_columns(&Schema::new(fields.collect::<Vec<_>>()));
         let named = schema.clone();
-        let batches = execute_stream(physical, self.state.task_ctx())
-            .or_error()?
-            .map(move |batch| rename(&batch.or_error()?, &named));
+        let batches =
+            execute_stream(physical, memory::task_context(&self.state, self.memory_limit).or_error()?)
+                .or_error()?
+                .map(move |batch| rename(&batch.or_error()?, &named));
         Ok(Rows::new(schema, batches.boxed()))
     }
 }

@@ -7,12 +7,13 @@ use futures::StreamExt;
 use tarn_table::{Comparison, Datum, Predicate, Result, Scan, Table, TypeKind};
 
 use super::rename;
-use crate::parse::{Constant, PointQuery, Query};
-use crate::{Rows, Session};
+use crate::parse::{Constant, PointQuery};
+use crate::{Rows, Session, Statement};
 
 impl Session {
-    pub(crate) async fn look_up(&self, query: &Query) -> Result<Option<Rows>> {
-        let Some(point) = query.as_point_query() else { return Ok(None) };
+    /// `None` unless the statement asks for one row by its whole key. [`Session::run`] tries this first.
+    pub async fn look_up(&self, statement: &Statement) -> Result<Option<Rows>> {
+        let Some(point) = statement.as_point_query() else { return Ok(None) };
         let Some(scan) = self.plain_table(&point).await.and_then(|table| scan(&table, &point)) else {
             return Ok(None);
         };
@@ -33,7 +34,7 @@ impl Session {
         if is_hidden || own.contains('$') || name.database().eq_ignore_ascii_case("sys") {
             return None;
         }
-        self.catalog.table(&name).await.ok()
+        self.catalog.table_for_look_ups(&name).await.ok()
     }
 }
 
@@ -45,6 +46,9 @@ fn scan(table: &Table, point: &PointQuery) -> Option<Scan> {
             (Constant::Text(text), kind) if kind.is_text() => Datum::Bytes(text.clone().into()),
             (Constant::Integer(n), TypeKind::BigInt) => Datum::Int(*n),
             (Constant::Integer(n), TypeKind::Int) => Datum::Int(i32::try_from(*n).ok()?.into()),
+            // Drivers send parameters of no stated type as text.
+            (Constant::Text(text), TypeKind::BigInt) => Datum::Int(text.parse().ok()?),
+            (Constant::Text(text), TypeKind::Int) => Datum::Int(text.parse::<i32>().ok()?.into()),
             _ => return None,
         };
         Some((&fields[column].name, Predicate::Compare(column, Comparison::Equal, value)))

@@ -55,16 +55,13 @@ impl Session {
             }
             // A stored view means the same in every session.
             let is_temporary = found.database.is_none();
-            let inner = Self {
-                catalog: self.catalog.clone(),
-                database: found.database.clone().unwrap_or_else(|| self.database.clone()),
-                state: self.state.clone(),
-                memory_tables: if is_temporary { self.memory_tables.clone() } else { Default::default() },
-                temporary_views: if is_temporary { self.temporary_views.clone() } else { Default::default() },
-                open_views: [&self.open_views[..], std::slice::from_ref(&found.name)].concat(),
-                zone: self.zone.clone(),
-                warnings: Vec::new(),
-            };
+            let mut inner = self.fork();
+            inner.database = found.database.clone().unwrap_or(inner.database);
+            inner.open_views = [&self.open_views[..], std::slice::from_ref(&found.name)].concat();
+            if is_temporary {
+                (inner.memory_tables, inner.temporary_views) =
+                    (self.memory_tables.clone(), self.temporary_views.clone());
+            }
             let mut sql = Sql(tokenize(&found.view.query)?);
             if let Some((first, others)) = found.view.columns.split_first() {
                 if let Some((first, others)) = found.view.sources.split_first() {

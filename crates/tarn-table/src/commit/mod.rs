@@ -38,6 +38,7 @@ const MAX_ATTEMPTS: usize = 1000;
 pub(crate) struct Origin {
     pub(crate) user: String,
     pub(crate) identifier: i64,
+    pub(crate) may_be_replay: bool,
 }
 
 /// What a snapshot adds and removes.
@@ -272,7 +273,9 @@ impl Change {
 
     /// Whether the origin's newest retained commit already covers this one.
     async fn is_replay(&self, table: &Table, latest: Option<&Snapshot>) -> Result<bool> {
-        let Some(origin) = &self.origin else { return Ok(false) };
+        let Some(origin) = self.origin.as_ref().filter(|origin| origin.may_be_replay) else {
+            return Ok(false);
+        };
         let mut next = latest.cloned();
         while let Some(snapshot) = next {
             if snapshot.commit_user == origin.user {

@@ -207,6 +207,7 @@ impl Table {
                 )
                 .await?;
         }
+        self.storage.write(&self.storage.path(crate::outline::DONE_STAMP)?, self.runtime.new_id()).await?;
         self.folders(&partitions)
     }
 

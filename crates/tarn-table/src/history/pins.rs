@@ -17,7 +17,7 @@ struct Consumer {
 
 impl Storage {
     /// `{kind}/{kind}-{name}`.
-    pub(super) fn pin_path(&self, kind: &str, name: &str) -> Result<Path> {
+    pub(crate) fn pin_path(&self, kind: &str, name: &str) -> Result<Path> {
         if name.trim().is_empty()
             || name.len() > 200
             || name.contains(|c: char| c.is_control() || "/\\#".contains(c))

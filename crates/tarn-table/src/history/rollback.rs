@@ -29,7 +29,20 @@ pub struct RolledBack {
 impl Table {
     /// Columns and options stay as they are now.
     pub async fn rollback(&self, version: &Version) -> Result<RolledBack> {
+        self.rollback_from(None, version).await
+    }
+
+    /// As [`Table::rollback`], but only if the newest snapshot is still `newest`.
+    pub async fn rollback_from(&self, newest: Option<SnapshotId>, version: &Version) -> Result<RolledBack> {
         let _lock = self.lock_history().await?;
+        if let Some(expected) = newest
+            && self.latest_snapshot().await?.is_none_or(|latest| latest.id != expected)
+        {
+            return Err(Error::invalid(format!(
+                "snapshot {expected} is no longer the newest of {}",
+                self.name()
+            )));
+        }
         self.replace_history(&self.rollback_target(version).await?).await
     }
 

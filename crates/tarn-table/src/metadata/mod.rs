@@ -13,7 +13,7 @@ use tarn_format::{BinaryRow, DataFile, EntryKind, IndexFile, ManifestEntry};
 pub(crate) use indexes::Vectors;
 pub(crate) use manifests::{Entry, LiveFiles, apply_entries, fold_entries};
 pub(crate) use snapshots::Hint;
-pub use summary::{FileSummary, ManifestSummary};
+pub use summary::{FileSummary, ManifestSummary, PartitionSummary};
 
 use crate::{Error, Result, Table};
 

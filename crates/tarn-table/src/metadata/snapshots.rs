@@ -45,33 +45,20 @@ impl Storage {
         self.delete(&self.hint_path(hint)?).await
     }
 
-    /// Reads a snapshot or a tag.
-    pub(crate) async fn read_snapshot(&self, path: &Path) -> Result<Option<Snapshot>> {
-        let bytes = self.read_if_present(path).await?;
-        bytes
-            .map(|bytes| Snapshot::decode(&bytes).map_err(|cause| Error::corrupt(format!("/{path}"), cause)))
-            .transpose()
-    }
-}
-
-impl Table {
     pub(crate) async fn snapshot(&self, id: SnapshotId) -> Result<Option<Snapshot>> {
-        self.storage.read_snapshot(&self.storage.snapshot_path(id)?).await
+        self.read_snapshot(&self.snapshot_path(id)?).await
     }
 
-    async fn snapshot_ids(&self) -> Result<Vec<SnapshotId>> {
-        Ok(self.storage.list_numbered("snapshot", "snapshot-").await?.into_iter().map(SnapshotId).collect())
+    pub(crate) async fn snapshot_ids(&self) -> Result<Vec<SnapshotId>> {
+        Ok(self.list_numbered("snapshot", "snapshot-").await?.into_iter().map(SnapshotId).collect())
     }
 
-    /// `None` until the first commit.
-    pub async fn latest_snapshot(&self) -> Result<Option<Snapshot>> {
-        if let Some(pinned) = &self.pinned {
-            return Ok(Some((**pinned).clone()));
-        }
-        let mut guess = self.storage.read_hint(Hint::Latest).await?;
+    /// `name` is the table's, for messages.
+    pub(crate) async fn latest_snapshot(&self, name: &str) -> Result<Option<Snapshot>> {
+        let mut guess = self.read_hint(Hint::Latest).await?;
         for _ in 0..100 {
             if let Some(mut id) = guess {
-                while self.storage.exists(&self.storage.snapshot_path(id.next())?).await? {
+                while self.exists(&self.snapshot_path(id.next())?).await? {
                     id = id.next();
                 }
                 // Read last: if this one still exists, its successor was absent and not expired.
@@ -86,14 +73,36 @@ impl Table {
         }
         Err(Error::new(
             ErrorKind::Conflict,
-            format!("the snapshots of {} expire faster than they can be read", self.name()),
+            format!("the snapshots of {name} expire faster than they can be read"),
         ))
+    }
+
+    /// Reads a snapshot or a tag.
+    pub(crate) async fn read_snapshot(&self, path: &Path) -> Result<Option<Snapshot>> {
+        let bytes = self.read_if_present(path).await?;
+        bytes
+            .map(|bytes| Snapshot::decode(&bytes).map_err(|cause| Error::corrupt(format!("/{path}"), cause)))
+            .transpose()
+    }
+}
+
+impl Table {
+    pub(crate) async fn snapshot(&self, id: SnapshotId) -> Result<Option<Snapshot>> {
+        self.storage.snapshot(id).await
+    }
+
+    /// `None` until the first commit.
+    pub async fn latest_snapshot(&self) -> Result<Option<Snapshot>> {
+        if let Some(pinned) = &self.pinned {
+            return Ok(Some((**pinned).clone()));
+        }
+        self.storage.latest_snapshot(self.name()).await
     }
 
     pub(crate) async fn earliest_snapshot_id(&self) -> Result<Option<SnapshotId>> {
         match self.storage.read_hint(Hint::Earliest).await? {
             Some(id) if self.storage.exists(&self.storage.snapshot_path(id)?).await? => Ok(Some(id)),
-            _ => Ok(self.snapshot_ids().await?.first().copied()),
+            _ => Ok(self.storage.snapshot_ids().await?.first().copied()),
         }
     }
 
@@ -107,7 +116,8 @@ impl Table {
         &self,
         wanted: &(dyn Fn(SnapshotId) -> bool + Sync),
     ) -> Result<Vec<Snapshot>> {
-        let ids: Vec<SnapshotId> = self.snapshot_ids().await?.into_iter().filter(|id| wanted(*id)).collect();
+        let ids: Vec<SnapshotId> =
+            self.storage.snapshot_ids().await?.into_iter().filter(|id| wanted(*id)).collect();
         let reads = stream::iter(ids).map(|id| self.snapshot(id)).buffered(16);
         Ok(reads.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
     }

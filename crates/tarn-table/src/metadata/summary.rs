@@ -6,7 +6,7 @@ use tarn_format::{BinaryRow, Datum, FileSource, TypeKind};
 use super::BucketId;
 use crate::scan::file_bounds;
 use crate::values::repeat_datum;
-use crate::{Result, Table};
+use crate::{Predicate, Result, Table};
 
 /// One live data file, with its keys and statistics as text.
 #[derive(Debug, Clone)]
@@ -35,6 +35,22 @@ pub struct FileSummary {
     /// `APPEND` or `COMPACT`.
     pub source: Option<&'static str>,
     pub first_row_id: Option<i64>,
+}
+
+/// One partition's live files. A table without partitions has one, whose folder is empty.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct PartitionSummary {
+    /// Below the table's folder.
+    pub folder: String,
+    /// Matches this partition alone.
+    pub filter: Predicate,
+    pub total_buckets: i32,
+    pub files: u64,
+    /// As stored, before merging.
+    pub rows: u64,
+    pub bytes: u64,
+    pub last_creation_millis: Option<i64>,
 }
 
 /// One manifest of the newest snapshot.
@@ -85,6 +101,29 @@ impl Table {
         manifests.into_iter().map(summary).collect()
     }
 
+    /// The partitions of the newest snapshot, sorted by folder.
+    pub async fn partitions(&self) -> Result<Vec<PartitionSummary>> {
+        let live = self
+            .with_latest(|snapshot| async move { self.live_files(snapshot.as_ref(), None, |_| true).await })
+            .await?;
+        let (entries, columns) = (Vec::from_iter(live.into_values().flatten()), &self.layout.partition);
+        let mut partitions = Vec::new();
+        for entries in entries.chunk_by(|a, b| a.partition == b.partition) {
+            let files = || entries.iter().map(|entry| &entry.file);
+            partitions.push(PartitionSummary {
+                folder: self.partition_folder(&entries[0].partition)?.trim_end_matches('/').into(),
+                filter: Predicate::row_is(columns, self.layout.decode(&entries[0].partition, columns)?),
+                total_buckets: entries[0].total_buckets,
+                files: entries.len() as u64,
+                rows: files().map(|file| file.row_count).sum(),
+                bytes: files().map(|file| file.size).sum(),
+                last_creation_millis: files().filter_map(|file| file.creation_millis).max(),
+            });
+        }
+        partitions.sort_by(|a, b| a.folder.cmp(&b.folder));
+        Ok(partitions)
+    }
+
     /// The data files of the newest snapshot.
     pub async fn files(&self) -> Result<Vec<FileSummary>> {
         self.files_where(&|_, _, _| true).await
@@ -128,7 +167,11 @@ impl Table {
                 total_buckets: entry.total_buckets,
                 path: match &file.external_path {
                     Some(path) => path.clone(),
-                    None => format!("/{}", self.bucket_path(&BucketId::of(&entry), &file.name)?),
+                    None => format!(
+                        "{}/{}",
+                        self.storage.origin,
+                        self.bucket_path(&BucketId::of(&entry), &file.name)?
+                    ),
                 },
                 schema_id: file.schema_id.0,
                 level: file.level,

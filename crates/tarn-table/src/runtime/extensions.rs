@@ -32,7 +32,7 @@ pub trait RowFilter: Send + Sync {
     fn keeps(&self, rows: &RecordBatch) -> Result<BooleanArray>;
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Extensions {
     pub(crate) merge_functions: BTreeMap<String, Arc<dyn MergeFunction>>,
     pub(crate) row_filters: BTreeMap<String, Arc<dyn RowFilter>>,

@@ -16,14 +16,14 @@ pub(crate) use memory::{MemoryBudget, Reservation};
 
 use crate::{Error, ErrorKind, Result};
 
-type Supplier<T> = Box<dyn Fn() -> T + Send + Sync>;
+type Supplier<T> = Arc<dyn Fn() -> T + Send + Sync>;
 
 pub struct Runtime {
     clock: Supplier<i64>,
     ids: Supplier<String>,
     cpu: rayon::ThreadPool,
     pub(crate) memory: Arc<MemoryBudget>,
-    pub(crate) cache: FileCache,
+    pub(crate) cache: Arc<FileCache>,
     pub(crate) extensions: Extensions,
 }
 
@@ -32,6 +32,7 @@ pub struct RuntimeBuilder {
     clock: Option<Supplier<i64>>,
     ids: Option<Supplier<String>>,
     memory_limit: Option<usize>,
+    cache_bytes: Option<usize>,
     threads: usize,
     extensions: Extensions,
 }
@@ -39,19 +40,25 @@ pub struct RuntimeBuilder {
 impl RuntimeBuilder {
     /// Milliseconds since 1970. The default is the system's clock.
     pub fn clock(mut self, now_millis: impl Fn() -> i64 + Send + Sync + 'static) -> Self {
-        self.clock = Some(Box::new(now_millis));
+        self.clock = Some(Arc::new(now_millis));
         self
     }
 
     /// Ids for file names, unique among all writers of a table. The default is random UUIDs.
     pub fn ids(mut self, next_id: impl Fn() -> String + Send + Sync + 'static) -> Self {
-        self.ids = Some(Box::new(next_id));
+        self.ids = Some(Arc::new(next_id));
         self
     }
 
     /// The default is half the memory of the machine or container.
     pub fn memory_limit(mut self, bytes: usize) -> Self {
         self.memory_limit = Some(bytes);
+        self
+    }
+
+    /// For manifests, indexes, footers and pages. The default is a sixteenth of the memory limit, up to 512 MB.
+    pub fn cache_size(mut self, bytes: usize) -> Self {
+        self.cache_bytes = Some(bytes);
         self
     }
 
@@ -74,28 +81,41 @@ impl RuntimeBuilder {
     }
 
     pub fn build(self) -> Result<Arc<Runtime>> {
-        let cpu = rayon::ThreadPoolBuilder::new()
-            .num_threads(self.threads)
-            .thread_name(|index| format!("tarn-cpu-{index}"))
-            .build()
-            .map_err(|cause| Error::new(ErrorKind::Internal, format!("cannot start threads: {cause}")))?;
         let memory = MemoryBudget::new(self.memory_limit);
         let system_clock =
             || SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64);
         Ok(Arc::new(Runtime {
-            clock: self.clock.unwrap_or_else(|| Box::new(system_clock)),
-            ids: self.ids.unwrap_or_else(|| Box::new(|| uuid::Uuid::new_v4().to_string())),
-            cpu,
-            cache: FileCache::new(memory.cache_bytes()),
+            clock: self.clock.unwrap_or_else(|| Arc::new(system_clock)),
+            ids: self.ids.unwrap_or_else(|| Arc::new(|| uuid::Uuid::new_v4().to_string())),
+            cpu: start_threads(self.threads)?,
+            cache: Arc::new(FileCache::new(self.cache_bytes.unwrap_or(memory.cache_bytes()))),
             memory: Arc::new(memory),
             extensions: self.extensions,
         }))
     }
 }
 
+fn start_threads(count: usize) -> Result<rayon::ThreadPool> {
+    let pool =
+        rayon::ThreadPoolBuilder::new().num_threads(count).thread_name(|index| format!("tarn-cpu-{index}"));
+    pool.build().map_err(|cause| Error::new(ErrorKind::Internal, format!("cannot start threads: {cause}")))
+}
+
 impl Runtime {
     pub fn builder() -> RuntimeBuilder {
         RuntimeBuilder::default()
+    }
+
+    /// One that shares everything but the CPU pool, for short work that must not queue behind long work.
+    pub fn with_own_threads(&self) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            clock: self.clock.clone(),
+            ids: self.ids.clone(),
+            cpu: start_threads(self.threads())?,
+            memory: self.memory.clone(),
+            cache: self.cache.clone(),
+            extensions: self.extensions.clone(),
+        }))
     }
 
     pub fn memory_limit(&self) -> usize {
@@ -106,7 +126,8 @@ impl Runtime {
         self.cpu.current_num_threads()
     }
 
-    pub(crate) fn now_millis(&self) -> i64 {
+    /// Since 1970.
+    pub fn now_millis(&self) -> i64 {
         (self.clock)()
     }
 

@@ -39,8 +39,9 @@ pub trait Committer: Send + Sync {
     }
 }
 
+/// Turns and pins that only the users of this value know of.
 #[derive(Default)]
-pub(super) struct ProcessLock {
+pub struct ProcessLock {
     turn: Arc<tokio::sync::Mutex<()>>,
     pins: Mutex<Vec<Weak<str>>>,
 }

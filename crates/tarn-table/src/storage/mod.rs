@@ -14,7 +14,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 
-pub use committer::{CommitLock, Committer};
+pub use committer::{CommitLock, Committer, ProcessLock};
 pub(crate) use unsynced::Unsynced;
 
 use crate::{Error, ErrorKind, Result};
@@ -24,6 +24,8 @@ use crate::{Error, ErrorKind, Result};
 pub struct Storage {
     store: Arc<dyn ObjectStore>,
     root: Path,
+    /// What stands before a path in its URL, such as `s3://bucket`.
+    pub(crate) origin: Arc<str>,
     /// A branch has its own schemas, snapshots and tags, and shares everything else.
     branch: Option<Arc<str>>,
     local_folder: Option<Arc<std::path::Path>>,
@@ -49,6 +51,7 @@ impl Storage {
         Self {
             store,
             root,
+            origin: "".into(),
             branch: None,
             local_folder: None,
             committer: Arc::new(committer::ProcessLock::default()),
@@ -57,6 +60,16 @@ impl Storage {
 
     pub fn with_committer(self, committer: Arc<dyn Committer>) -> Self {
         Self { committer, ..self }
+    }
+
+    /// Names the store, as in `s3://bucket`, in the paths that are shown to users.
+    pub fn with_origin(self, origin: &str) -> Self {
+        Self { origin: origin.into(), ..self }
+    }
+
+    /// The table's folder, as a path or a URL.
+    pub fn location(&self) -> String {
+        format!("{}/{}", self.origin, self.root)
     }
 
     /// Keeps Tarn's writers from committing until the lock is dropped.

@@ -10,6 +10,7 @@ mod removals;
 mod rescale;
 mod route;
 pub(crate) mod sequence;
+mod sharing;
 mod stored_form;
 mod upkeep;
 
@@ -63,6 +64,8 @@ pub struct Committed {
     late_rows: usize,
     timeless_rows: usize,
     unmarked_rows: usize,
+    /// It also holds other writers' rows, and `late_rows` counts those too.
+    is_shared: bool,
 }
 
 impl Committed {
@@ -77,8 +80,9 @@ impl Committed {
             .map(|error| format!("the rows are stored, but compaction or expiry failed: {error}"));
         let late = (self.late_rows > 0).then(|| {
             format!(
-                "{} of the rows were for keys that a later delete had removed; those rows were ignored",
-                self.late_rows
+                "{} of the rows{} were for keys that a later delete had removed; those rows were ignored",
+                self.late_rows,
+                if self.is_shared { " that shared this commit" } else { "" }
             )
         });
         let unmarked = (self.unmarked_rows > 0).then(|| {
@@ -207,7 +211,7 @@ impl TableWriter {
     /// As [`TableWriter::commit`], but does nothing if a retained snapshot has this `user` and an
     /// identifier as high. So a commit whose outcome is unknown can be replayed, and applies once.
     pub async fn commit_once(self, user: &str, identifier: i64) -> Result<Committed> {
-        self.commit_from(Some(Origin { user: user.into(), identifier })).await
+        self.commit_from(Some(Origin { user: user.into(), identifier, may_be_replay: true })).await
     }
 
     async fn commit_from(mut self, origin: Option<Origin>) -> Result<Committed> {
@@ -233,6 +237,7 @@ impl TableWriter {
             late_rows: self.late_rows + change.late_rows,
             timeless_rows: self.timeless_rows,
             unmarked_rows: self.unmarked_rows,
+            is_shared: false,
         };
 
         // Also after a replay, since the first attempt may have ended here.

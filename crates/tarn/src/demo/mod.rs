@@ -28,7 +28,9 @@ pub(crate) async fn run(catalog: Catalog, warehouse: &str, arguments: Demo) -> R
     let mut session = Session::new(catalog.clone())?;
     session.query(&format!("CREATE DATABASE IF NOT EXISTS demo; {CREATE_TABLE}")).await?;
 
-    let folder = Path::new(warehouse.trim_start_matches("file://")).join("demo-streams");
+    let folder = Path::new(warehouse.trim_start_matches("file://"));
+    let is_in_bucket = catalog.location().contains("://");
+    let folder = if is_in_bucket { "demo-streams".into() } else { folder.join("demo-streams") };
     show(format!(
         "1. Three streams about {} policies, in {}\n",
         grouped(arguments.policies.into()),

@@ -6,21 +6,35 @@ use rustyline::completion::{Completer, FilenameCompleter};
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{Context, Helper, highlight::Highlighter, hint::Hinter};
 use tarn_catalog::{Catalog, TableName};
-use tarn_sql::{Session, Statement};
+use tarn_sql::Statement;
+
+use super::Connection;
 
 const KEYWORDS: &str = "SELECT DISTINCT FROM WHERE GROUP HAVING ORDER LIMIT JOIN LEFT RIGHT FULL USING UNION EXCEPT INTERSECT CASE WHEN THEN \
     ELSE BETWEEN LIKE NULL OVER PARTITION PARTITIONED WITH VALUES INSERT INTO UPDATE DELETE MERGE MATCHED OVERWRITE TRUNCATE VERSION CREATE ALTER DROP TABLE TABLES DATABASE DATABASES EXISTS PRIMARY COMMENT \
     SHOW DESCRIBE EXPLAIN ANALYZE COPY CALL BOOLEAN BIGINT DOUBLE DECIMAL STRING TIMESTAMP";
 
 pub(super) struct Names {
-    catalog: Catalog,
+    /// `None` on a server, whose tables' columns are not offered.
+    catalog: Option<Catalog>,
     database: String,
     names: BTreeSet<String>,
 }
 
 impl Names {
     /// Whatever cannot be listed is just not offered.
-    pub(super) async fn gather(session: &Session) -> Self {
+    pub(super) async fn gather(connection: &Connection) -> Self {
+        let session = match connection {
+            Connection::Local(session) => session,
+            Connection::Remote(session) => {
+                let mut names = BTreeSet::new();
+                for (database, table) in session.tables().await {
+                    names.insert(format!("{database}.{table}"));
+                    names.insert(if database == session.database { table } else { database });
+                }
+                return Self { catalog: None, database: session.database.clone(), names };
+            }
+        };
         let catalog = session.catalog().clone();
         let mut names: BTreeSet<String> =
             session.function_names().into_iter().chain(["sys.compact".into()]).collect();
@@ -31,7 +45,7 @@ impl Names {
             }
             names.insert(database);
         }
-        Self { catalog, database: session.database().into(), names }
+        Self { catalog: Some(catalog), database: session.database().into(), names }
     }
 
     /// The columns of the tables that the line mentions.
@@ -41,7 +55,7 @@ impl Names {
             .filter(|word| self.names.contains(*word))
             .filter_map(|word| TableName::parse(word, &self.database).ok());
         let schemas = tables.filter_map(|table| {
-            tokio::runtime::Handle::current().block_on(self.catalog.table_schema(&table)).ok()
+            tokio::runtime::Handle::current().block_on(self.catalog.as_ref()?.table_schema(&table)).ok()
         });
         schemas.flat_map(|schema| schema.fields).map(|field| field.name).collect()
     }

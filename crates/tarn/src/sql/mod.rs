@@ -11,12 +11,50 @@ use tarn_sql::{Outcome, OutputFormat, RowWriter, Rows, Session, SqlFunction, Sta
 use tarn_table::{Error, Result};
 
 use crate::arguments::Sql;
+use crate::remote::{Remote, RemoteSession};
 use crate::say;
+
+/// Where statements run.
+enum Connection {
+    Local(Session),
+    Remote(RemoteSession),
+}
+
+impl Connection {
+    fn database(&self) -> &str {
+        match self {
+            Self::Local(session) => session.database(),
+            Self::Remote(session) => &session.database,
+        }
+    }
+
+    /// Returns the number of rows in the result, if there is one.
+    async fn execute(&mut self, statement: Statement, format: OutputFormat) -> Result<Option<usize>> {
+        match self {
+            Self::Local(session) => execute(session, statement, format).await,
+            Self::Remote(session) => session.execute(statement, format).await,
+        }
+    }
+}
 
 pub(crate) async fn run(catalog: Catalog, functions: &[SqlFunction], arguments: Sql) -> Result<()> {
     let mut session = Session::new(catalog)?;
     functions.iter().try_for_each(|function| session.register_function(function))?;
     arguments.time_zone.iter().try_for_each(|zone| session.set_time_zone(zone))?;
+    converse(&mut Connection::Local(session), arguments).await
+}
+
+pub(crate) async fn run_remotely(remote: Remote, arguments: Sql) -> Result<()> {
+    let mut connection =
+        Connection::Remote(RemoteSession::open(remote, arguments.time_zone.as_deref()).await?);
+    let outcome = converse(&mut connection, arguments).await;
+    if let Connection::Remote(session) = connection {
+        session.close().await;
+    }
+    outcome
+}
+
+async fn converse(connection: &mut Connection, arguments: Sql) -> Result<()> {
     let mut scripts: Vec<(Option<String>, String)> =
         arguments.commands.into_iter().map(|sql| (None, sql)).collect();
     match arguments.file {
@@ -24,7 +62,7 @@ pub(crate) async fn run(catalog: Catalog, functions: &[SqlFunction], arguments: 
             scripts.push(read_script(path.display().to_string(), std::fs::File::open(&path))?)
         }
         None if !scripts.is_empty() => {}
-        None if io::stdin().is_terminal() => return shell::run(session, arguments.format).await,
+        None if io::stdin().is_terminal() => return shell::run(connection, arguments.format).await,
         _ => scripts.push(read_script("standard input".into(), Ok(io::stdin()))?),
     }
     for (name, script) in scripts {
@@ -32,7 +70,8 @@ pub(crate) async fn run(catalog: Catalog, functions: &[SqlFunction], arguments: 
         let file = name.as_deref().unwrap_or_default();
         for statement in Statement::split(&script).map_err(|error| within(error, file.into()))? {
             let line = statement.line();
-            execute(&mut session, statement, arguments.format)
+            connection
+                .execute(statement, arguments.format)
                 .await
                 .map_err(|error| within(error, format!("{file}, line {line}")))?;
         }
@@ -46,7 +85,6 @@ fn read_script(name: String, source: io::Result<impl Read>) -> Result<(Option<St
     Ok((Some(name), script))
 }
 
-/// Returns the number of rows in the result, if there is one.
 async fn execute(session: &mut Session, statement: Statement, format: OutputFormat) -> Result<Option<usize>> {
     let outcome = session.run(statement).await;
     session.take_warnings().into_iter().for_each(|warning| say(format!("warning: {warning}")));
@@ -58,7 +96,6 @@ async fn execute(session: &mut Session, statement: Statement, format: OutputForm
     Ok(None)
 }
 
-/// A reader that stops early, as `head` does, is no failure.
 pub(crate) async fn print(mut rows: Rows, format: OutputFormat) -> Result<usize> {
     let mut writer = RowWriter::new(BufWriter::new(io::stdout()), format, rows.schema())?;
     let mut count = 0;
@@ -69,13 +106,18 @@ pub(crate) async fn print(mut rows: Rows, format: OutputFormat) -> Result<usize>
         }
         writer.finish()
     };
+    unless_closed(printing.await).map(|()| count)
+}
+
+/// A reader that stops early, as `head` does, is no failure.
+pub(crate) fn unless_closed(printed: Result<()>) -> Result<()> {
     let is_closed = |error: &Error| {
         std::error::Error::source(error)
             .and_then(|cause| cause.downcast_ref::<io::Error>())
             .is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
     };
-    match printing.await {
+    match printed {
         Err(error) if !is_closed(&error) => Err(error),
-        _ => Ok(count),
+        _ => Ok(()),
     }
 }

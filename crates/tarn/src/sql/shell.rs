@@ -6,9 +6,10 @@ use std::time::Instant;
 use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
 use rustyline::{CompletionType, Config, Editor};
-use tarn_sql::{OutputFormat, Session, Statement};
+use tarn_sql::{OutputFormat, Statement};
 use tarn_table::{Error, ErrorKind, Result};
 
+use super::Connection;
 use super::completion::Names;
 use crate::{report, say};
 
@@ -33,7 +34,7 @@ fn failure(cause: ReadlineError) -> Error {
     Error::new(ErrorKind::Storage, format!("cannot read the terminal: {cause}"))
 }
 
-pub(super) async fn run(mut session: Session, format: OutputFormat) -> Result<()> {
+pub(super) async fn run(session: &mut Connection, format: OutputFormat) -> Result<()> {
     let config = Config::builder()
         .completion_type(CompletionType::List)
         .auto_add_history(true)
@@ -47,7 +48,7 @@ pub(super) async fn run(mut session: Session, format: OutputFormat) -> Result<()
     let _ = history.as_ref().map(|path| editor.load_history(path));
     say(format!("Tarn {}. Type help for help.", env!("CARGO_PKG_VERSION")));
     loop {
-        editor.set_helper(Some(Names::gather(&session).await));
+        editor.set_helper(Some(Names::gather(session).await));
         let line = match tokio::task::block_in_place(|| editor.readline(&format!("{}> ", session.database())))
         {
             Ok(line) => line,
@@ -60,17 +61,17 @@ pub(super) async fn run(mut session: Session, format: OutputFormat) -> Result<()
             Some("exit") => return Ok(()),
             Some(_) => say(HELP),
             None => tokio::select! {
-                outcome = execute_all(&mut session, &line, format) => outcome.unwrap_or_else(|error| report(&error)),
+                outcome = execute_all(session, &line, format) => outcome.unwrap_or_else(|error| report(&error)),
                 _ = tokio::signal::ctrl_c() => say("\nCancelled. A write was made whole or not at all; `table$snapshots` tells which."),
             },
         }
     }
 }
 
-async fn execute_all(session: &mut Session, script: &str, format: OutputFormat) -> Result<()> {
+async fn execute_all(session: &mut Connection, script: &str, format: OutputFormat) -> Result<()> {
     for statement in Statement::split(script)? {
         let started = Instant::now();
-        if let Some(rows) = super::execute(session, statement, format).await? {
+        if let Some(rows) = session.execute(statement, format).await? {
             say(format!(
                 "{rows} row{} in {:.3} s",
                 if rows == 1 { "" } else { "s" },

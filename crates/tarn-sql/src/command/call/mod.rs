@@ -6,6 +6,7 @@ mod erase;
 mod history;
 mod maintenance;
 mod partitions;
+mod server;
 
 use std::sync::Arc;
 
@@ -45,6 +46,9 @@ const PROCEDURES: &[(&str, &str)] = &[
     ),
     ("mark_partition_done", "table partitions"),
     ("rescale", "table bucket_num partition|partitions scan_parallelism sink_parallelism where"),
+    ("register_table", "table path"),
+    ("repair", "table"),
+    ("cancel_query", "id"),
     ("erase", "table where dry_run"),
     ("rename_tag", "table tagName|tag targetTagName|target_tag"),
     ("delete_tag", "table tag"),
@@ -80,6 +84,9 @@ pub(super) async fn call(
     match *name {
         "compact_database" => return maintenance::compact_database(session, arguments).await,
         "remove_orphan_files" => return maintenance::remove_orphan_files(session, arguments).await,
+        "register_table" => return server::register_table(session, arguments).await,
+        "repair" => return server::repair(session, arguments).await,
+        "cancel_query" => return server::cancel_query(session, arguments),
         _ => {}
     }
     let table = arguments.table(session).await?;

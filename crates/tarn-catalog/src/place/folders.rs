@@ -21,7 +21,7 @@ fn sync_parent(folder: &Path) -> io::Result<()> {
 }
 
 /// A folder that cannot be looked into counts, so that opening it reports the cause.
-pub(crate) fn holds_table(folder: &Path) -> bool {
+pub(super) fn holds_table(folder: &Path) -> bool {
     match folder.join("schema").read_dir() {
         Ok(entries) => {
             entries.flatten().any(|entry| entry.file_name().to_string_lossy().starts_with("schema-"))
@@ -31,7 +31,7 @@ pub(crate) fn holds_table(folder: &Path) -> bool {
 }
 
 /// The sorted names of the visible entries of `folder` that `keep` accepts.
-pub(crate) async fn list(folder: PathBuf, keep: fn(&Path) -> bool) -> Result<Vec<String>> {
+pub(super) async fn list(folder: PathBuf, keep: fn(&Path) -> bool) -> Result<Vec<String>> {
     blocking("list", folder, move |folder| {
         let entries = match folder.read_dir() {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
@@ -49,7 +49,7 @@ pub(crate) async fn list(folder: PathBuf, keep: fn(&Path) -> bool) -> Result<Vec
 }
 
 /// False if it exists.
-pub(crate) async fn create(folder: PathBuf) -> Result<bool> {
+pub(super) async fn create(folder: PathBuf) -> Result<bool> {
     blocking("create", folder, |folder| {
         if let Some(warehouse) = folder.parent().filter(|warehouse| !warehouse.is_dir()) {
             fs::create_dir_all(warehouse)?;
@@ -64,7 +64,7 @@ pub(crate) async fn create(folder: PathBuf) -> Result<bool> {
 }
 
 /// Hides the folder first, so that a crash never leaves half of it in sight.
-pub(crate) async fn remove(folder: PathBuf, unique: String) -> Result<()> {
+pub(super) async fn remove(folder: PathBuf, unique: String) -> Result<()> {
     blocking("remove", folder, move |folder| {
         let hidden = folder.with_file_name(format!(".dropped-{unique}"));
         fs::rename(folder, &hidden)?;
@@ -75,7 +75,7 @@ pub(crate) async fn remove(folder: PathBuf, unique: String) -> Result<()> {
 }
 
 /// Fails if `target` holds anything.
-pub(crate) async fn rename(folder: PathBuf, target: PathBuf) -> Result<()> {
+pub(super) async fn rename(folder: PathBuf, target: PathBuf) -> Result<()> {
     blocking("rename", folder, move |folder| {
         fs::rename(folder, &target)?;
         sync_parent(&target).and(sync_parent(folder))
@@ -83,12 +83,18 @@ pub(crate) async fn rename(folder: PathBuf, target: PathBuf) -> Result<()> {
     .await
 }
 
-pub(crate) async fn read(file: PathBuf) -> Result<Vec<u8>> {
-    blocking("read", file, |file| fs::read(file)).await
+pub(super) async fn read(file: PathBuf) -> Result<Option<Vec<u8>>> {
+    blocking("read", file, |file| match fs::read(file) {
+        Err(cause) if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
+        read => read.map(Some),
+    })
+    .await
 }
 
 /// Whole or not at all. False if it exists and is not to be replaced.
-pub(crate) async fn write(file: PathBuf, bytes: Vec<u8>, replace: bool, unique: String) -> Result<bool> {
+pub(super) async fn write(file: PathBuf, bytes: Vec<u8>, replace: bool, unique: String) -> Result<bool> {
     blocking("write", file, move |file| {
         let hidden = file.with_file_name(format!(".{unique}.tmp"));
         fs::write(&hidden, bytes)?;
@@ -103,6 +109,6 @@ pub(crate) async fn write(file: PathBuf, bytes: Vec<u8>, replace: bool, unique: 
     .await
 }
 
-pub(crate) async fn remove_file(file: PathBuf) -> Result<()> {
+pub(super) async fn remove_file(file: PathBuf) -> Result<()> {
     blocking("remove", file, |file| fs::remove_file(file).and_then(|()| sync_parent(file))).await
 }

@@ -1,0 +1,120 @@
+//! Databases: the warehouse's folders that end in `.db`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use tarn_table::{Error, ErrorKind, Result, same_name};
+
+use crate::place::Place;
+use crate::{Catalog, DEFAULT_DATABASE, TableName, find, name};
+
+/// In a bucket, this file is also what makes an empty database exist.
+const FILE: &str = ".database.json";
+
+/// What a database has beside its name and its tables.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Database {
+    /// Where its tables lie, if not in the warehouse.
+    pub location: Option<String>,
+    /// They are stored, and have no effect.
+    #[serde(default)]
+    pub options: BTreeMap<String, String>,
+}
+
+impl Catalog {
+    /// In the warehouse, wherever its tables lie.
+    pub(crate) fn database_folder(&self, database: &str) -> Place {
+        self.root.join(&format!("{database}.db"))
+    }
+
+    pub(crate) async fn tables_folder(&self, database: &str) -> Result<Place> {
+        match self.read_database(database).await?.location {
+            Some(location) => Place::parse(&location, &self.buckets),
+            None => Ok(self.database_folder(database)),
+        }
+    }
+
+    async fn read_database(&self, database: &str) -> Result<Database> {
+        Ok(self.database_folder(database).join(FILE).read_json().await?.unwrap_or_default())
+    }
+
+    /// Sorted.
+    pub async fn databases(&self) -> Result<Vec<String>> {
+        let mut names: Vec<String> = (self.root.folders().await?.iter())
+            .filter_map(|folder| folder.strip_suffix(".db"))
+            .chain([DEFAULT_DATABASE])
+            .map(Into::into)
+            .collect();
+        names.sort();
+        names.dedup();
+        Ok(names)
+    }
+
+    /// The database's own spelling of `name`.
+    pub async fn find_database(&self, name: &str) -> Result<String> {
+        let databases = self.databases().await?;
+        find(&databases, name).ok_or_else(|| {
+            Error::new(ErrorKind::NotFound, format!("database {name} does not exist"))
+                .with_help(format!("create it with CREATE DATABASE {name}"))
+                .with_suggestion(name, databases.iter().map(String::as_str))
+        })
+    }
+
+    /// With its location, even if that is the default.
+    pub async fn database(&self, name: &str) -> Result<Database> {
+        let name = self.find_database(name).await?;
+        let mut database = self.read_database(&name).await?;
+        database.location.get_or_insert_with(|| self.database_folder(&name).to_string());
+        Ok(database)
+    }
+
+    pub async fn create_database(&self, name: &str) -> Result<()> {
+        self.create_database_with(name, Database::default()).await
+    }
+
+    pub async fn create_database_with(&self, name: &str, mut database: Database) -> Result<()> {
+        name::check("database", name)?;
+        if same_name(name, "sys") {
+            return Err(Error::invalid("the database name sys is reserved"));
+        }
+        if let Some(location) = &mut database.location {
+            *location = self.own_location(location)?.to_string();
+        }
+        let folder = self.database_folder(name);
+        let needs_file = folder.on_disk().is_none() || database != Database::default();
+        if find(&self.databases().await?, name).is_some()
+            || !folder.create_folder().await?
+            || needs_file && !folder.join(FILE).write_json(&database, false, self.runtime.new_id()).await?
+        {
+            return Err(Error::new(ErrorKind::AlreadyExists, format!("database {name} already exists")));
+        }
+        Ok(())
+    }
+
+    pub async fn set_database_options(&self, name: &str, options: BTreeMap<String, String>) -> Result<()> {
+        let name = self.find_database(name).await?;
+        let (folder, database) =
+            (self.database_folder(&name), Database { options, ..self.read_database(&name).await? });
+        folder.create_folder().await?;
+        folder.join(FILE).write_json(&database, true, self.runtime.new_id()).await.map(drop)
+    }
+
+    /// Without `cascade`, only an empty database is dropped.
+    pub async fn drop_database(&self, name: &str, cascade: bool) -> Result<()> {
+        let name = self.find_database(name).await?;
+        if name == DEFAULT_DATABASE {
+            return Err(Error::invalid("the database default cannot be dropped"));
+        }
+        let tables = self.tables(&name).await?;
+        let contents = [tables.clone(), self.views(&name).await?].concat();
+        if !contents.is_empty() && !cascade {
+            return Err(Error::invalid(format!("database {name} still has tables: {}", contents.join(", ")))
+                .with_help("drop them first, or add CASCADE"));
+        }
+        for table in tables {
+            self.drop_table(&TableName::new(&name, &table)?).await?;
+        }
+        self.database_folder(&name).remove_folder(self.runtime.new_id()).await
+    }
+}

@@ -1,0 +1,178 @@
+//! Connections to buckets, made when a location first names them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::path::Path;
+use object_store::{BackoffConfig, RetryConfig};
+use tarn_table::{Error, Result, Runtime, Storage};
+use tokio_util::task::TaskTracker;
+
+use super::disk_cache::DiskCache;
+use super::lease::LeaseLock;
+use super::remote_store::RemoteStore;
+
+const OWN_ROLE: &str = "TARN_S3_INSTANCE_ROLE";
+
+/// How buckets are reached.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct StorageSettings {
+    /// The `AWS_*` variables for `s3://`, and the `OSS_*` ones for `oss://`.
+    pub variables: BTreeMap<String, String>,
+    /// How much of the data that was read from buckets is kept on the local disk.
+    pub disk_cache_bytes: u64,
+}
+
+impl StorageSettings {
+    /// With this process's variables, and a cache of 1 GiB.
+    pub fn from_environment() -> Self {
+        let variables = std::env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+            .filter(|(name, _)| name.starts_with("AWS_") || name.starts_with("OSS_") || name == OWN_ROLE);
+        Self { variables: variables.collect(), disk_cache_bytes: 1 << 30 }
+    }
+
+    fn variable(&self, name: &str) -> Option<&str> {
+        self.variables.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    fn s3(&self) -> Result<AmazonS3Builder> {
+        let sources = [
+            "AWS_ACCESS_KEY_ID",
+            "AWS_WEB_IDENTITY_TOKEN_FILE",
+            "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+            "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+        ];
+        // Unasked, the client would wait for a metadata service that most machines lack.
+        if sources.iter().all(|name| self.variable(name).is_none()) && self.variable(OWN_ROLE) != Some("true")
+        {
+            return Err(Error::invalid("there are no credentials for s3://").with_help(format!(
+                "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or on EC2 {OWN_ROLE}=true"
+            )));
+        }
+        let mut builder = AmazonS3Builder::new();
+        for (name, value) in self.variables.iter().filter(|(name, _)| name.starts_with("AWS_")) {
+            if let Ok(key) = name.to_lowercase().parse::<AmazonS3ConfigKey>() {
+                builder = builder.with_config(key, value);
+            }
+        }
+        let is_plain =
+            |(name, url): (&String, &String)| name.starts_with("AWS_ENDPOINT") && url.starts_with("http://");
+        Ok(builder.with_allow_http(self.variables.iter().any(is_plain)))
+    }
+
+    /// Through its S3 interface, which wants the bucket in the host's name.
+    fn oss(&self, bucket: &str) -> Result<AmazonS3Builder> {
+        let names = ["OSS_ENDPOINT", "OSS_ACCESS_KEY_ID", "OSS_ACCESS_KEY_SECRET"];
+        let [Some(endpoint), Some(id), Some(secret)] = names.map(|name| self.variable(name)) else {
+            return Err(Error::invalid("there are no credentials for oss://")
+                .with_help(format!("set {}", names.join(", "))));
+        };
+        let (scheme, host) = endpoint.trim_end_matches('/').split_once("://").unwrap_or(("https", endpoint));
+        let is_address =
+            host.parse::<std::net::SocketAddr>().is_ok() || host.parse::<std::net::IpAddr>().is_ok();
+        let mut builder = AmazonS3Builder::new()
+            .with_endpoint(if is_address {
+                format!("{scheme}://{host}")
+            } else {
+                format!("{scheme}://{bucket}.{host}")
+            })
+            .with_virtual_hosted_style_request(!is_address)
+            .with_allow_http(scheme == "http")
+            .with_access_key_id(id)
+            .with_secret_access_key(secret);
+        if let Some(region) = self.variable("OSS_REGION") {
+            builder = builder.with_region(region);
+        }
+        Ok(self.variable("OSS_SESSION_TOKEN").into_iter().fold(builder, AmazonS3Builder::with_token))
+    }
+}
+
+pub(crate) struct Buckets {
+    settings: StorageSettings,
+    runtime: Arc<Runtime>,
+    cache: Arc<DiskCache>,
+    open: Mutex<HashMap<String, Arc<Bucket>>>,
+    is_sole_writer: Arc<AtomicBool>,
+    leases: TaskTracker,
+}
+
+impl Buckets {
+    pub(crate) fn new(settings: StorageSettings, runtime: Arc<Runtime>) -> Self {
+        Self {
+            cache: Arc::new(DiskCache::new(settings.disk_cache_bytes)),
+            settings,
+            runtime,
+            open: Mutex::default(),
+            is_sole_writer: Arc::default(),
+            leases: TaskTracker::new(),
+        }
+    }
+
+    /// From now on, this process's own locks stand in for the conditions that a store lacks.
+    pub(crate) fn become_sole_writer(&self) {
+        self.is_sole_writer.store(true, Relaxed);
+    }
+
+    /// Waits until the locks that were dropped are free for others.
+    pub(crate) async fn release_locks(&self) {
+        self.leases.close();
+        drop(tokio::time::timeout(Duration::from_secs(5), self.leases.wait()).await);
+    }
+
+    pub(super) fn open(&self, scheme: &str, name: &str) -> Result<Arc<Bucket>> {
+        let origin = format!("{scheme}://{name}");
+        let mut open = self.open.lock().expect("nothing panics under this lock");
+        if let Some(bucket) = open.get(&origin) {
+            return Ok(bucket.clone());
+        }
+        let builder = match scheme {
+            "s3" | "s3a" => self.settings.s3()?,
+            "oss" => self.settings.oss(name)?,
+            _ => {
+                return Err(Error::unsupported(format!("{scheme}:// locations are not supported"))
+                    .with_help("give a local folder, or an s3:// or oss:// URL"));
+            }
+        };
+        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)) {
+            return Err(Error::invalid(format!("'{name}' cannot be the name of a bucket")));
+        }
+        let retry = RetryConfig {
+            backoff: BackoffConfig { max_backoff: Duration::from_secs(3), ..BackoffConfig::default() },
+            max_retries: 8,
+            retry_timeout: Duration::from_secs(60),
+        };
+        let client = builder.with_bucket_name(name).with_retry(retry).build();
+        let client = client.map_err(|cause| Error::invalid(format!("cannot use {origin}: {cause}")))?;
+        let store = RemoteStore::new(client, origin.clone(), self.cache.clone(), self.is_sole_writer.clone());
+        let bucket = Bucket {
+            store: Arc::new(store),
+            runtime: self.runtime.clone(),
+            locks: Mutex::default(),
+            leases: self.leases.clone(),
+        };
+        Ok(open.entry(origin).or_insert(Arc::new(bucket)).clone())
+    }
+}
+
+pub(crate) struct Bucket {
+    pub(super) store: Arc<RemoteStore>,
+    runtime: Arc<Runtime>,
+    /// Every handle on a table must share its turns and pins.
+    locks: Mutex<HashMap<Path, Arc<LeaseLock>>>,
+    leases: TaskTracker,
+}
+
+impl Bucket {
+    pub(super) fn storage(&self, root: Path) -> Storage {
+        let mut locks = self.locks.lock().expect("nothing panics under this lock");
+        let lock = locks.entry(root.clone()).or_insert_with(|| {
+            Arc::new(LeaseLock::new(self.store.clone(), &root, self.runtime.clone(), self.leases.clone()))
+        });
+        Storage::new(self.store.clone(), root).with_origin(&self.store.origin).with_committer(lock.clone())
+    }
+}

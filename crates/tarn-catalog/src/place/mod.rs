@@ -1,0 +1,174 @@
+//! Folders and small files, on a local disk or in a bucket.
+
+mod bucket;
+mod disk_cache;
+mod folders;
+mod lease;
+mod objects;
+mod remote_store;
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tarn_table::{CommitLock, Error, ErrorKind, Result, Storage};
+
+use bucket::Bucket;
+pub(crate) use bucket::Buckets;
+pub use bucket::StorageSettings;
+
+#[derive(Clone)]
+pub(crate) enum Place {
+    Local(PathBuf),
+    /// The key has no slash at either end.
+    Remote(Arc<Bucket>, String),
+}
+
+impl Place {
+    pub(crate) fn parse(location: &str, buckets: &Buckets) -> Result<Self> {
+        let location = location.strip_prefix("file://").unwrap_or(location);
+        let Some((scheme, rest)) = location.split_once("://") else {
+            let folder =
+                location.strip_prefix("file:").filter(|path| path.starts_with('/')).unwrap_or(location);
+            return std::path::absolute(folder)
+                .map(Self::Local)
+                .map_err(|cause| Error::io(format!("open '{location}'"), cause));
+        };
+        let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
+        let place = Self::Remote(buckets.open(scheme, bucket)?, key.trim_matches('/').into());
+        objects::path(key).map(|_| place)
+    }
+
+    pub(crate) fn join(&self, name: &str) -> Self {
+        match self {
+            Self::Local(folder) => Self::Local(folder.join(name)),
+            Self::Remote(bucket, key) if key.is_empty() => Self::Remote(bucket.clone(), name.into()),
+            Self::Remote(bucket, key) => Self::Remote(bucket.clone(), format!("{key}/{name}")),
+        }
+    }
+
+    pub(crate) fn on_disk(&self) -> Option<&PathBuf> {
+        if let Self::Local(path) = self { Some(path) } else { None }
+    }
+
+    /// Whether one of the two is, or lies in, the other.
+    pub(crate) fn overlaps(&self, other: &Self) -> Result<bool> {
+        let resolved =
+            |place: &Self| Ok::<_, Error>(format!("{}/", place.storage()?.location().trim_end_matches('/')));
+        let (one, other) = (resolved(self)?, resolved(other)?);
+        Ok(one.starts_with(&other) || other.starts_with(&one))
+    }
+
+    /// For a table in this folder.
+    pub(crate) fn storage(&self) -> Result<Storage> {
+        match self {
+            Self::Local(folder) => Storage::local(folder),
+            Self::Remote(bucket, key) => Ok(bucket.storage(objects::path(key)?)),
+        }
+    }
+
+    /// Keeps others from making or dropping a table here. A local disk needs no lock for that.
+    pub(crate) async fn lock_for_creation(&self) -> Result<Option<CommitLock>> {
+        match self {
+            Self::Local(_) => Ok(None),
+            Self::Remote(..) => self.storage()?.lock().await.map(Some),
+        }
+    }
+
+    pub(crate) async fn holds_table(&self) -> Result<bool> {
+        match self {
+            Self::Local(folder) => Ok(folders::holds_table(folder)),
+            Self::Remote(bucket, key) => objects::holds_table(bucket, key.clone()).await,
+        }
+    }
+
+    /// The sorted names of the visible folders in this one.
+    pub(crate) async fn folders(&self) -> Result<Vec<String>> {
+        match self {
+            Self::Local(folder) => folders::list(folder.clone(), |path| path.is_dir()).await,
+            Self::Remote(bucket, key) => Ok(objects::list(bucket, key).await?.1),
+        }
+    }
+
+    /// As [`Place::folders`], of those that hold a table.
+    pub(crate) async fn tables(&self) -> Result<Vec<String>> {
+        match self {
+            Self::Local(folder) => folders::list(folder.clone(), folders::holds_table).await,
+            Self::Remote(bucket, key) => objects::tables(bucket, key).await,
+        }
+    }
+
+    /// The sorted names of the JSON files in this folder, without their extension.
+    pub(crate) async fn documents(&self) -> Result<Vec<String>> {
+        let files = match self {
+            Self::Local(folder) => folders::list(folder.clone(), |path| path.is_file()).await?,
+            Self::Remote(bucket, key) => objects::list(bucket, key).await?.0,
+        };
+        Ok(files.iter().filter_map(|file| file.strip_suffix(".json")).map(Into::into).collect())
+    }
+
+    /// False if it exists. A bucket has no folders to make.
+    pub(crate) async fn create_folder(&self) -> Result<bool> {
+        match self {
+            Self::Local(folder) => folders::create(folder.clone()).await,
+            Self::Remote(..) => Ok(true),
+        }
+    }
+
+    pub(crate) async fn remove_folder(&self, unique: String) -> Result<()> {
+        match self {
+            Self::Local(folder) => folders::remove(folder.clone(), unique).await,
+            Self::Remote(bucket, key) => objects::remove_all(bucket, key).await,
+        }
+    }
+
+    /// Fails if `target` holds anything.
+    pub(crate) async fn rename_folder(&self, target: &Self) -> Result<()> {
+        match (self, target) {
+            (Self::Local(folder), Self::Local(target)) => folders::rename(folder.clone(), target.clone()).await,
+            _ => Err(Error::unsupported(format!("{self} cannot be moved to {target} in one step"))
+                .with_help("copy the table with CREATE TABLE ... AS SELECT; one with its own LOCATION can be renamed")),
+        }
+    }
+
+    pub(crate) async fn read_json<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        let bytes = match self {
+            Self::Local(file) => folders::read(file.clone()).await?,
+            Self::Remote(bucket, key) => objects::read(bucket, key).await?,
+        };
+        let damaged = |cause| Error::new(ErrorKind::Corrupt, format!("{self} is damaged: {cause}"));
+        bytes.map(|bytes| serde_json::from_slice(&bytes).map_err(damaged)).transpose()
+    }
+
+    /// Whole or not at all. False if it exists and is not to be replaced.
+    pub(crate) async fn write_json(
+        &self,
+        value: &impl Serialize,
+        replace: bool,
+        unique: String,
+    ) -> Result<bool> {
+        let bytes = serde_json::to_vec_pretty(value).expect("a plain struct");
+        match self {
+            Self::Local(file) => folders::write(file.clone(), bytes, replace, unique).await,
+            Self::Remote(bucket, key) => objects::write(bucket, key, bytes, replace).await,
+        }
+    }
+
+    pub(crate) async fn remove_file(&self) -> Result<()> {
+        match self {
+            Self::Local(file) => folders::remove_file(file.clone()).await,
+            Self::Remote(bucket, key) => objects::remove(bucket, key).await,
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Local(path) => path.display().fmt(f),
+            Self::Remote(bucket, key) => write!(f, "{}/{key}", bucket.store.origin),
+        }
+    }
+}

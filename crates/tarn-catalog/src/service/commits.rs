@@ -1,0 +1,184 @@
+//! In a server, the small writes that wait for one table's commit share the next.
+//!
+//! Nobody waits for company: a write that finds the table idle commits at once. Each write's rows have been
+//! checked before it queues, and if the shared commit is refused all the same, each is tried alone.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use futures::FutureExt;
+use tarn_table::{Committed, Error, ErrorKind, Result, TableWriter};
+use tokio::sync::oneshot;
+
+use super::write_keys::{Earlier, Keys};
+use super::{Service, WriteKey};
+use crate::{Catalog, TableName};
+
+const MAX_SHARERS: usize = 1000;
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Receipt {
+    pub committed: Committed,
+    /// A write with the same key had been made, in that snapshot, and this one did nothing.
+    pub is_repeat: bool,
+}
+
+struct Waiting {
+    writer: TableWriter,
+    key: Option<WriteKey>,
+    reply: oneshot::Sender<Result<Receipt>>,
+}
+
+/// By table. One is here for as long as a task is working through it.
+#[derive(Default)]
+pub(super) struct Queues(Mutex<HashMap<String, VecDeque<Waiting>>>);
+
+impl Queues {
+    fn lock(&self) -> MutexGuard<'_, HashMap<String, VecDeque<Waiting>>> {
+        self.0.lock().expect("nothing panics under this lock")
+    }
+
+    /// The first in the queue, and those behind it that can join it. If there is none, the queue is closed.
+    fn next_group(&self, table: &str) -> Option<Vec<Waiting>> {
+        let mut queues = self.lock();
+        let queue = queues.get_mut(table)?;
+        let Some(first) = queue.pop_front() else { return queues.remove(table).and(None) };
+        let mut keys: HashSet<String> = first.key.iter().map(|key| key.key.clone()).collect();
+        let mut group = vec![first];
+        while group.len() < MAX_SHARERS
+            && let Some(next) = queue.pop_front_if(|next| {
+                group[0].writer.can_share_with(&next.writer)
+                    && next.key.iter().all(|key| keys.insert(key.key.clone()))
+            })
+        {
+            group.push(next);
+        }
+        Some(group)
+    }
+}
+
+impl Catalog {
+    /// As [`TableWriter::commit`], but in a server the commit may be shared.
+    pub async fn commit(&self, writer: TableWriter) -> Result<Committed> {
+        match &self.service {
+            Some(service) if writer.can_share() => Ok(service.enqueue(writer, None).await?.committed),
+            Some(service) => service.commit_now(writer, &[]).await,
+            None => writer.commit().await,
+        }
+    }
+
+    /// As [`Catalog::commit`], but does nothing if a write to the table had this key. Only a server can.
+    pub async fn commit_once(&self, writer: TableWriter, key: WriteKey) -> Result<Receipt> {
+        self.service()?.enqueue(writer, Some(key)).await
+    }
+}
+
+impl Service {
+    async fn enqueue(self: &Arc<Self>, writer: TableWriter, key: Option<WriteKey>) -> Result<Receipt> {
+        let (table, (reply, replied)) = (writer.table().name().to_owned(), oneshot::channel());
+        {
+            let mut queues = self.commits.lock();
+            if !queues.contains_key(&table) {
+                tokio::spawn(self.clone().work_through(table.clone()));
+            }
+            queues.entry(table).or_default().push_back(Waiting { writer, key, reply });
+        }
+        replied.await.map_err(|_| Error::new(ErrorKind::Internal, "the commit ended without an outcome"))?
+    }
+
+    async fn work_through(self: Arc<Self>, table: String) {
+        while let Some(group) = self.commits.next_group(&table) {
+            // A bug that ends one commit must not close the table to all later ones.
+            drop(AssertUnwindSafe(self.commit_group(group)).catch_unwind().await);
+        }
+    }
+
+    async fn commit_group(&self, group: Vec<Waiting>) {
+        let group = self.without_repeats(group).await;
+        if let [first, others @ ..] = &group[..]
+            && !others.is_empty()
+        {
+            let keys: Vec<_> = group.iter().filter_map(|waiting| waiting.key.as_ref()).collect();
+            let outcome = match TableWriter::joined(
+                &first.writer,
+                &Vec::from_iter(others.iter().map(|other| &other.writer)),
+            ) {
+                Ok(joined) => self.commit_now(joined, &keys).await,
+                Err(error) => Err(error),
+            };
+            if !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Invalid) {
+                for Waiting { writer, reply, .. } in group {
+                    let share =
+                        outcome.as_ref().map(|committed| committed.share_of(&writer)).map_err(Error::clone);
+                    drop(reply.send(share.map(|committed| Receipt { committed, is_repeat: false })));
+                }
+                return;
+            }
+        }
+        for Waiting { writer, key, reply } in group {
+            let outcome = self.commit_now(writer, &Vec::from_iter(&key)).await;
+            drop(reply.send(outcome.map(|committed| Receipt { committed, is_repeat: false })));
+        }
+    }
+
+    /// Answers those whose key was used before, and those whose caller has gone.
+    async fn without_repeats(&self, group: Vec<Waiting>) -> Vec<Waiting> {
+        let keys: Vec<_> = group.iter().filter_map(|waiting| waiting.key.as_ref()).collect();
+        let mut answers = VecDeque::new();
+        if !keys.is_empty() {
+            let table = group[0].writer.table();
+            let found = async { Keys::of(self, table.name(), table.outline()).await?.earlier(&keys).await };
+            answers =
+                found.await.unwrap_or_else(|error| keys.iter().map(|_| Err(error.clone())).collect()).into();
+        }
+        let mut left = Vec::new();
+        for waiting in group {
+            let outcome = match waiting.key.as_ref().and_then(|_| answers.pop_front()) {
+                Some(Ok(Earlier::Applied(snapshot))) => {
+                    let mut committed = Committed::default();
+                    committed.snapshot = snapshot;
+                    Ok(Receipt { committed, is_repeat: true })
+                }
+                Some(Err(error)) => Err(error),
+                _ if waiting.reply.is_closed() => {
+                    Err(Error::new(ErrorKind::Cancelled, "the write was cancelled"))
+                }
+                _ => {
+                    left.push(waiting);
+                    continue;
+                }
+            };
+            waiting.writer.abort().await;
+            drop(waiting.reply.send(outcome));
+        }
+        left
+    }
+
+    async fn commit_now(&self, writer: TableWriter, keys: &[&WriteKey]) -> Result<Committed> {
+        let table = writer.table().clone();
+        let outcome = if keys.is_empty() {
+            writer.commit().await
+        } else {
+            let user = format!("tarn-{}", self.runtime.new_id());
+            let record = Keys::of(self, table.name(), table.outline()).await?;
+            record.announce(keys, &user).await?;
+            let outcome = writer.commit_as(&user).await;
+            // If this is not recorded, the snapshots tell it.
+            drop(match &outcome {
+                Ok(committed) => record.confirm(&user, committed.snapshot).await,
+                Err(error) if error.kind() == ErrorKind::Invalid => record.withdraw(&user).await,
+                Err(_) => Ok(()),
+            });
+            outcome
+        };
+        if let Ok(name) = TableName::parse(table.name(), "") {
+            if let Ok(Committed { maintenance_error: Some(error), .. }) = &outcome {
+                self.record_failed_upkeep(name.clone(), error);
+            }
+            self.expect_change(name);
+        }
+        outcome
+    }
+}

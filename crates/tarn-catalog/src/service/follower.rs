@@ -1,0 +1,295 @@
+//! Keeps the index and the log level with storage, whoever writes it.
+//!
+//! Events are derived from the tables' own files, and stored in one transaction with the progress that they
+//! make. So a crash at any moment loses none and repeats none.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::json;
+use tarn_table::{Error, ErrorKind, Outline, Result, TableSchema};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::progress::{Progress, Teller, identity};
+use super::store::{Sql, sql, to_json};
+use super::{Event, Service};
+use crate::{Catalog, TableName};
+
+const LOCAL_POLL: Duration = Duration::from_secs(1);
+/// Each request to a bucket is paid for.
+const REMOTE_POLL: Duration = Duration::from_secs(10);
+const THOROUGH_POLL: Duration = Duration::from_secs(600);
+/// A busy table's commits are logged together.
+const PAUSE: Duration = Duration::from_millis(20);
+
+#[derive(Default)]
+pub(super) struct Follower {
+    /// `None` until it is read from the store, and again whenever a write to the store may have failed.
+    known: tokio::sync::Mutex<Option<Known>>,
+    changed: Mutex<BTreeSet<TableName>>,
+    wake: Notify,
+    /// Why tables cannot be followed.
+    problems: Mutex<BTreeMap<TableName, String>>,
+}
+
+struct Known {
+    tables: BTreeMap<TableName, Progress>,
+    newest_event: i64,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct IndexedTable {
+    pub database: String,
+    pub table: String,
+    pub created_millis: Option<i64>,
+    pub schema_id: Option<i64>,
+    pub snapshot_id: Option<i64>,
+    pub committed_millis: Option<i64>,
+    /// Why the index may be behind.
+    pub problem: Option<String>,
+}
+
+impl Follower {
+    fn problems(&self) -> std::sync::MutexGuard<'_, BTreeMap<TableName, String>> {
+        self.problems.lock().expect("nothing panics under this lock")
+    }
+}
+
+impl Service {
+    /// Has the table looked at soon, and does not wait.
+    pub fn expect_change(&self, name: TableName) {
+        self.follower.changed.lock().expect("nothing panics under this lock").insert(name);
+        self.follower.wake.notify_one();
+    }
+
+    /// Rows that make no sense are left out, so that their tables are found anew.
+    async fn load_index(&self) -> Result<Known> {
+        let rows = self.store.query(sql("SELECT table_name, state FROM tarn_tables", [])).await?;
+        let tables = rows
+            .iter()
+            .filter_map(|row| Some((TableName::parse(&row.text(0).ok()?, "").ok()?, row.json(1).ok()?)));
+        let (tables, newest_event) = (tables.collect(), self.newest_event_id().await?);
+        self.newest_event.send_replace(newest_event);
+        Ok(Known { tables, newest_event })
+    }
+
+    /// Sorted.
+    pub async fn indexed_tables(&self) -> Result<Vec<IndexedTable>> {
+        let (tables, problems) = (self.load_index().await?.tables, self.follower.problems().clone());
+        let names: BTreeSet<&TableName> = tables.keys().chain(problems.keys()).collect();
+        let describe = |name: &TableName| {
+            let (progress, problem) = (tables.get(name), problems.get(name).cloned());
+            let snapshot = progress.and_then(|progress| progress.snapshot.as_ref());
+            IndexedTable {
+                database: name.database().into(),
+                table: name.table().into(),
+                created_millis: progress.map(|progress| progress.created_millis),
+                schema_id: progress.map(|progress| progress.schema_id),
+                snapshot_id: snapshot.map(|mark| mark.id),
+                committed_millis: snapshot.map(|mark| mark.time_millis),
+                problem,
+            }
+        };
+        Ok(names.into_iter().map(describe).collect())
+    }
+
+    /// Stores events with the progress of their tables. `None` takes a table out of the index.
+    async fn record(
+        &self,
+        known: &mut Known,
+        events: Vec<Event>,
+        tables: Vec<(TableName, Option<Progress>)>,
+    ) -> Result<()> {
+        let mut statements: Vec<Sql> = Vec::new();
+        for mut event in events {
+            known.newest_event += 1;
+            event.id = known.newest_event;
+            let name = format!("{}.{}", event.database, event.table);
+            let values = [event.id.into(), name.into(), self.runtime.now_millis().into(), to_json(&event)];
+            statements.push(sql("INSERT INTO tarn_events VALUES (?, ?, ?, ?)", values));
+        }
+        for (name, progress) in tables {
+            if known.tables.get(&name) == progress.as_ref() {
+                continue;
+            }
+            statements.push(sql("DELETE FROM tarn_tables WHERE table_name = ?", [name.to_string().into()]));
+            known.tables.remove(&name);
+            if let Some(progress) = progress {
+                statements.push(sql(
+                    "INSERT INTO tarn_tables VALUES (?, ?)",
+                    [name.to_string().into(), to_json(&progress)],
+                ));
+                known.tables.insert(name, progress);
+            }
+        }
+        self.store.transact(statements).await?;
+        self.newest_event
+            .send_if_modified(|newest| std::mem::replace(newest, known.newest_event) != known.newest_event);
+        Ok(())
+    }
+
+    /// Tells of the tables that came, went or changed their name. A `None` is one that storage lacks.
+    async fn record_names(
+        &self,
+        known: &mut Known,
+        found: &[(TableName, Option<(Outline, TableSchema)>)],
+    ) -> Result<()> {
+        let (mut gone, mut new) = (Vec::new(), Vec::new());
+        for (name, stored) in found {
+            let (progress, first) = (known.tables.get(name), stored.as_ref().map(|(_, first)| first));
+            if progress.map(|progress| progress.identity.clone()) != first.map(identity) {
+                gone.extend(progress.map(|progress| (name.clone(), progress.clone())));
+                new.extend(first.map(|first| (name.clone(), Progress::start(first))));
+            }
+        }
+        let (now, mut events) = (self.runtime.now_millis(), Vec::new());
+        let mut tables: Vec<_> = gone.iter().map(|(name, _)| (name.clone(), None)).collect();
+        for (name, mut progress) in new {
+            if let Some(position) = gone.iter().position(|(_, old)| old.identity == progress.identity) {
+                let (old_name, old) = gone.remove(position);
+                events.push(Event::new("table_renamed", &name, now, json!({"from": old_name.to_string()})));
+                progress = old;
+            } else {
+                events.push(Event::new("table_created", &name, progress.created_millis, json!({})));
+            }
+            tables.push((name, Some(progress)));
+        }
+        let dropped = gone.iter().map(|(name, _)| Event::new("table_dropped", name, now, json!({})));
+        self.record(known, dropped.chain(events).collect(), tables).await
+    }
+
+    async fn record_history(
+        &self,
+        known: &mut Known,
+        name: &TableName,
+        outline: &Outline,
+        thorough: bool,
+    ) -> Result<()> {
+        while let Some(progress) = known.tables.get(name).cloned() {
+            let mut teller =
+                Teller { name, outline, progress, events: Vec::new(), now_millis: self.runtime.now_millis() };
+            let outcome = teller.catch_up(thorough).await;
+            self.record(known, teller.events, vec![(name.clone(), Some(teller.progress))]).await?;
+            match outcome {
+                Ok(false) => continue,
+                Ok(true) => drop(self.follower.problems().remove(name)),
+                Err(error) => drop(self.follower.problems().insert(name.clone(), error.message().into())),
+            }
+            break;
+        }
+        Ok(())
+    }
+}
+
+impl Catalog {
+    /// In a server, brings the index and the log up to date for these tables. What fails is done later.
+    pub async fn notice(&self, names: &[TableName]) {
+        if self.service.is_some() {
+            drop(self.synchronise(Some(names.to_vec()), false).await);
+        }
+    }
+
+    /// Rebuilds the index from storage, and logs what it had missed.
+    pub async fn repair(&self) -> Result<Vec<IndexedTable>> {
+        let service = self.service()?;
+        *service.follower.known.lock().await = None;
+        self.synchronise(None, true).await?;
+        service.indexed_tables().await
+    }
+
+    /// Follows storage until it is dropped. `report` hears of each new failure.
+    pub async fn follow(&self, report: impl Fn(&Error)) -> Result<std::convert::Infallible> {
+        let service = self.service()?;
+        let poll = if self.root.on_disk().is_some() { LOCAL_POLL } else { REMOTE_POLL };
+        let (mut next_poll, mut next_thorough, mut last_failure) = (Instant::now(), Instant::now(), None);
+        loop {
+            let (started, follower) = (Instant::now(), &service.follower);
+            let changed =
+                std::mem::take(&mut *follower.changed.lock().expect("nothing panics under this lock"));
+            let (is_due, thorough) = (started >= next_poll, started >= next_thorough);
+            let mut outcome = self
+                .synchronise((!is_due && !thorough).then(|| changed.into_iter().collect()), thorough)
+                .await;
+            if is_due {
+                // However many tables there are, looking at them takes at most a tenth of the time.
+                next_poll = started + poll.max(10 * started.elapsed());
+            }
+            if thorough && outcome.is_ok() {
+                next_thorough = started + THOROUGH_POLL;
+                outcome = service.forget_old_records().await;
+            }
+            let failure = outcome.and(service.store_actions().await).err();
+            let message = failure.as_ref().map(|error| error.message().to_owned());
+            failure.iter().filter(|_| message != last_failure).for_each(&report);
+            sleep(if failure.is_some() { LOCAL_POLL } else { PAUSE }).await;
+            last_failure = message;
+            drop(timeout_at(next_poll.min(Instant::now() + LOCAL_POLL), follower.wake.notified()).await);
+        }
+    }
+
+    /// Of these tables, or of all. A caller who gives up does not interrupt it.
+    async fn synchronise(&self, names: Option<Vec<TableName>>, thorough: bool) -> Result<()> {
+        let catalog = self.clone();
+        let work = tokio::spawn(async move {
+            let service = catalog.service()?;
+            let mut slot = service.follower.known.lock().await;
+            let mut known = match slot.take() {
+                Some(known) => known,
+                None => service.load_index().await?,
+            };
+            catalog.compare(&mut known, names, thorough).await.map(|()| *slot = Some(known))
+        });
+        work.await.map_err(|cause| Error::new(ErrorKind::Internal, cause))?
+    }
+
+    async fn compare(&self, known: &mut Known, names: Option<Vec<TableName>>, thorough: bool) -> Result<()> {
+        let service = self.service()?;
+        let names: BTreeSet<TableName> = match names {
+            Some(names) => names.into_iter().collect(),
+            None => {
+                let troubled: Vec<_> = service.follower.problems().keys().cloned().collect();
+                self.reachable_tables()
+                    .await?
+                    .into_iter()
+                    .chain(known.tables.keys().cloned())
+                    .chain(troubled)
+                    .collect()
+            }
+        };
+        let mut found = Vec::new();
+        for name in names {
+            let stored = async {
+                let Some(outline) = self.exact_outline(&name).await? else { return Ok(None) };
+                outline.first_schema().await.map(|first| Some((outline, first)))
+            };
+            match stored.await {
+                Ok(stored) => found.push((name, stored)),
+                Err::<_, Error>(error) => {
+                    drop(service.follower.problems().insert(name, error.message().into()))
+                }
+            }
+        }
+        service.record_names(known, &found).await?;
+        for (name, stored) in &found {
+            match stored {
+                Some((outline, _)) => service.record_history(known, name, outline, thorough).await?,
+                None => drop(service.follower.problems().remove(name)),
+            }
+        }
+        Ok(())
+    }
+
+    /// One database whose own location is out of reach must not hold up the others.
+    async fn reachable_tables(&self) -> Result<Vec<TableName>> {
+        let mut names = Vec::new();
+        for database in self.databases().await? {
+            let tables = self.tables(&database).await.unwrap_or_default();
+            names.extend(tables.iter().filter_map(|table| TableName::new(&database, table).ok()));
+        }
+        Ok(names)
+    }
+}

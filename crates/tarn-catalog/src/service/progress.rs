@@ -1,0 +1,184 @@
+//! How far one table's history has been told, and the events that take it to what storage now holds.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tarn_table::{CommitKind, Outline, Result, SchemaId, Snapshot, SnapshotId, TableSchema};
+
+use super::Event;
+use crate::TableName;
+
+/// A long history is told in steps of this many snapshots.
+const STEP: usize = 500;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Progress {
+    pub(super) identity: String,
+    pub(super) created_millis: i64,
+    pub(super) schema_id: i64,
+    pub(super) snapshot: Option<Mark>,
+    done_stamp: String,
+    /// When a partition was last marked as done, and which were in that millisecond.
+    done_millis: i64,
+    done_then: BTreeSet<String>,
+}
+
+/// A rollback uses ids again, and an erasure renames manifests; a commit's author and time stay.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Mark {
+    pub(super) id: i64,
+    pub(super) time_millis: i64,
+    user: String,
+}
+
+impl Mark {
+    fn of(snapshot: &Snapshot) -> Self {
+        Self { id: snapshot.id.0, time_millis: snapshot.time_millis, user: snapshot.commit_user.clone() }
+    }
+}
+
+/// Outlives a rename, but not a drop. The hash is FNV-1a, which unlike the standard one never changes.
+pub(super) fn identity(first: &TableSchema) -> String {
+    let columns = first.fields.iter().flat_map(|field| field.name.bytes().chain([0]));
+    let hash = columns.fold(0x811c_9dc5u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    format!("{:x}-{hash:08x}", first.time_millis)
+}
+
+impl Progress {
+    pub(super) fn start(first: &TableSchema) -> Self {
+        Self {
+            identity: identity(first),
+            created_millis: first.time_millis,
+            schema_id: first.id.0,
+            snapshot: None,
+            done_stamp: String::new(),
+            done_millis: 0,
+            done_then: BTreeSet::new(),
+        }
+    }
+}
+
+pub(super) struct Teller<'a> {
+    pub(super) name: &'a TableName,
+    pub(super) outline: &'a Outline,
+    pub(super) progress: Progress,
+    pub(super) events: Vec<Event>,
+    pub(super) now_millis: i64,
+}
+
+impl Teller<'_> {
+    /// False if there is more to tell. With `thorough`, it also looks for partitions that other engines marked.
+    pub(super) async fn catch_up(&mut self, thorough: bool) -> Result<bool> {
+        // Read first, so that a partition is done only after the commits that filled it.
+        let stamp = self.outline.done_stamp().await?;
+        let done = match thorough || stamp != self.progress.done_stamp {
+            true => self.outline.done_partitions().await?,
+            false => Default::default(),
+        };
+        if !self.tell_snapshots().await? {
+            return Ok(false);
+        }
+        self.tell_schemas(i64::MAX).await?;
+        let mut done: Vec<_> = done.into_iter().map(|(folder, millis)| (millis, folder)).collect();
+        done.sort();
+        for (millis, folder) in done {
+            if millis > self.progress.done_millis {
+                (self.progress.done_millis, self.progress.done_then) = (millis, BTreeSet::new());
+            }
+            if millis == self.progress.done_millis && self.progress.done_then.insert(folder.clone()) {
+                self.events.push(Event::new(
+                    "partition_done",
+                    self.name,
+                    millis,
+                    json!({"partition": folder}),
+                ));
+            }
+        }
+        self.progress.done_stamp = stamp;
+        Ok(true)
+    }
+
+    async fn tell_schemas(&mut self, last: i64) -> Result<()> {
+        while self.progress.schema_id < last
+            && let Some(schema) = self.outline.schema_at(SchemaId(self.progress.schema_id + 1)).await?
+        {
+            self.progress.schema_id = schema.id.0;
+            self.events.push(Event::new(
+                "schema_changed",
+                self.name,
+                schema.time_millis,
+                json!({"schema_id": schema.id}),
+            ));
+        }
+        Ok(())
+    }
+
+    async fn tell_snapshots(&mut self) -> Result<bool> {
+        let latest = self.outline.latest_snapshot().await?;
+        if latest.as_ref().map(Mark::of) == self.progress.snapshot {
+            return Ok(true);
+        }
+        let last = latest.map_or(0, |latest| latest.id.0);
+        let ids: Vec<SnapshotId> = match self.progress.snapshot.clone() {
+            Some(told) if self.is_stored(&told).await? => {
+                (told.id + 1..=last).take(STEP + 1).map(SnapshotId).collect()
+            }
+            told => {
+                let mut ids = self.outline.snapshot_ids().await?;
+                if let Some(told) = told.filter(|told| ids.first().is_none_or(|oldest| oldest.0 <= told.id)) {
+                    self.tell_rollback(&told, &ids).await?;
+                }
+                ids.retain(|id| id.0 > self.told_id());
+                ids
+            }
+        };
+        for id in ids.iter().take(STEP) {
+            let Some(snapshot) = self.outline.snapshot(*id).await? else { continue };
+            self.tell_schemas(snapshot.schema_id.0).await?;
+            let mut details = json!({
+                "snapshot_id": id,
+                "commit_kind": snapshot.commit_kind,
+                "commit_user": snapshot.commit_user,
+                "delta_records": snapshot.delta_record_count,
+            });
+            if id.0 > self.told_id() + 1 {
+                details["expired_unseen"] = (id.0 - self.told_id() - 1).into();
+            }
+            let kind = if snapshot.commit_kind == CommitKind::Compact { "compacted" } else { "committed" };
+            self.events.push(Event::new(kind, self.name, snapshot.time_millis, details));
+            self.progress.snapshot = Some(Mark::of(&snapshot));
+        }
+        Ok(ids.len() <= STEP)
+    }
+
+    fn told_id(&self) -> i64 {
+        self.progress.snapshot.as_ref().map_or(0, |told| told.id)
+    }
+
+    async fn is_stored(&self, told: &Mark) -> Result<bool> {
+        Ok(self.outline.snapshot(SnapshotId(told.id)).await?.is_some_and(|stored| Mark::of(&stored) == *told))
+    }
+
+    /// The table went back to the last of its snapshots that is older than the one that is gone.
+    async fn tell_rollback(&mut self, told: &Mark, ids: &[SnapshotId]) -> Result<()> {
+        if self.is_stored(told).await?
+            || self.outline.snapshot_ids().await?.first().is_some_and(|id| id.0 > told.id)
+        {
+            // It has only expired meanwhile.
+            return Ok(());
+        }
+        self.progress.snapshot = None;
+        for id in ids.iter().rev().filter(|id| id.0 < told.id) {
+            if let Some(kept) =
+                self.outline.snapshot(*id).await?.filter(|kept| kept.time_millis <= told.time_millis)
+            {
+                self.progress.snapshot = Some(Mark::of(&kept));
+                break;
+            }
+        }
+        let details = json!({"from_snapshot_id": told.id, "snapshot_id": self.told_id()});
+        self.events.push(Event::new("rolled_back", self.name, self.now_millis, details));
+        Ok(())
+    }
+}

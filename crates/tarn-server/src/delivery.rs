@@ -1,0 +1,144 @@
+//! Sends events to webhooks: in order, at least once, and signed as Standard Webhooks specifies.
+//!
+//! A webhook's cursor is stored only after its receiver has answered, so a crash repeats events and loses none.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use ring::hmac;
+use tarn_catalog::{Event, Service, Webhook};
+use tarn_table::{Error, ErrorKind, Result};
+use tokio::task::AbortHandle;
+
+use crate::{locked, random_bytes};
+
+const SECRET_PREFIX: &str = "whsec_";
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+type LastError = Arc<Mutex<Option<String>>>;
+
+pub(crate) struct Deliveries {
+    service: Arc<Service>,
+    senders: Mutex<HashMap<String, (AbortHandle, LastError)>>,
+}
+
+impl Deliveries {
+    pub(crate) async fn start(service: Arc<Service>) -> Result<Self> {
+        let deliveries = Self { service, senders: Mutex::default() };
+        deliveries.service.webhooks().await?.into_iter().for_each(|webhook| deliveries.spawn(webhook));
+        Ok(deliveries)
+    }
+
+    /// Gives it a new secret.
+    pub(crate) async fn add(&self, mut webhook: Webhook) -> Result<Webhook> {
+        if !reqwest::Url::parse(&webhook.url).is_ok_and(|url| ["http", "https"].contains(&url.scheme())) {
+            return Err(Error::invalid("a webhook's url must start with http:// or https://"));
+        }
+        webhook.secret = format!("{SECRET_PREFIX}{}", BASE64_STANDARD.encode(random_bytes::<32>()));
+        self.service.add_webhook(&webhook).await?;
+        self.spawn(webhook.clone());
+        Ok(webhook)
+    }
+
+    pub(crate) async fn remove(&self, name: &str) -> Result<()> {
+        self.service.remove_webhook(name).await?;
+        locked(&self.senders).remove(name).iter().for_each(|(task, _)| task.abort());
+        Ok(())
+    }
+
+    /// Why the last attempt failed, if it did.
+    pub(crate) fn last_error(&self, name: &str) -> Option<String> {
+        locked(&self.senders).get(name).and_then(|(_, error)| locked(error).clone())
+    }
+
+    fn spawn(&self, webhook: Webhook) {
+        let (name, last_error) = (webhook.name.clone(), LastError::default());
+        let sender = Sender {
+            service: self.service.clone(),
+            webhook,
+            client: None,
+            pause: FIRST_PAUSE,
+            last_error: last_error.clone(),
+        };
+        locked(&self.senders).insert(name, (tokio::spawn(sender.run()).abort_handle(), last_error));
+    }
+}
+
+impl Drop for Deliveries {
+    fn drop(&mut self) {
+        locked(&self.senders).values().for_each(|(task, _)| task.abort());
+    }
+}
+
+struct Sender {
+    service: Arc<Service>,
+    webhook: Webhook,
+    client: Option<reqwest::Client>,
+    pause: Duration,
+    last_error: LastError,
+}
+
+impl Sender {
+    async fn run(mut self) {
+        loop {
+            self.service.wait_for_event(self.webhook.delivered).await;
+            if let Err(error) = self.send_some().await {
+                *locked(&self.last_error) = Some(error.message().into());
+                tokio::time::sleep(self.pause).await;
+                self.pause = LONGEST_PAUSE.min(2 * self.pause);
+            }
+        }
+    }
+
+    async fn send_some(&mut self) -> Result<()> {
+        let (before, mut outcome) = (self.webhook.delivered, Ok(()));
+        for event in self.service.events(before, 100).await? {
+            if self.webhook.types.is_empty() || self.webhook.types.contains(&event.kind) {
+                outcome = self
+                    .send(&event)
+                    .await
+                    .map_err(|cause| Error::new(ErrorKind::Storage, format!("event {}: {cause}", event.id)));
+                if outcome.is_err() {
+                    break;
+                }
+            }
+            (self.webhook.delivered, self.pause, *locked(&self.last_error)) = (event.id, FIRST_PAUSE, None);
+        }
+        if self.webhook.delivered > before {
+            self.service.set_delivered(&self.webhook.name, self.webhook.delivered).await?;
+        }
+        outcome
+    }
+
+    async fn send(&mut self, event: &Event) -> std::result::Result<(), String> {
+        // The URL may hold a token.
+        let describe = |cause: reqwest::Error| {
+            let cause = cause.without_url();
+            std::iter::successors(Some(&cause as &dyn std::error::Error), |cause| cause.source())
+                .last()
+                .unwrap_or(&cause)
+                .to_string()
+        };
+        let client = match &mut self.client {
+            Some(client) => client,
+            none => {
+                let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+                none.insert(builder.timeout(Duration::from_secs(15)).build().map_err(describe)?)
+            }
+        };
+        let (body, seconds) =
+            (serde_json::to_string(event).expect("a plain struct"), chrono::Utc::now().timestamp());
+        let secret = BASE64_STANDARD.decode(self.webhook.secret.trim_start_matches(SECRET_PREFIX));
+        let key = hmac::Key::new(hmac::HMAC_SHA256, &secret.map_err(|_| "its stored secret is damaged")?);
+        let signature = hmac::sign(&key, format!("{}.{seconds}.{body}", event.id).as_bytes());
+        let request = (client.post(&self.webhook.url).header("content-type", "application/json"))
+            .header("webhook-id", event.id)
+            .header("webhook-timestamp", seconds)
+            .header("webhook-signature", format!("v1,{}", BASE64_STANDARD.encode(signature)));
+        let status = request.body(body).send().await.map_err(describe)?.status();
+        if status.is_success() { Ok(()) } else { Err(format!("the receiver answered {status}")) }
+    }
+}

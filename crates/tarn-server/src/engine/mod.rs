@@ -1,0 +1,235 @@
+//! Runs work for every protocol: admits it, lists it, times it and cancels it.
+//!
+//! Look-ups, light statements and heavy ones each queue apart, and heavy ones run on threads of their own. So
+//! however much of one kind there is, the others get their turn.
+
+mod lane;
+mod relations;
+mod results;
+mod statements;
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use tarn_catalog::{Catalog, Principal, Service, TableName};
+use tarn_sql::{Session, SqlFunction};
+use tarn_table::{Error, ErrorKind, Result};
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
+
+pub(crate) use relations::Relation;
+pub(crate) use results::{Batches, off_thread};
+pub(crate) use statements::{Answer, MAX_SQL_BYTES, SharedSession, split};
+
+use crate::ServerSettings;
+use lane::Lane;
+
+pub(crate) struct Engine {
+    pub(crate) catalog: Catalog,
+    pub(crate) service: Arc<Service>,
+    /// What a stopping server waits for.
+    pub(crate) tasks: TaskTracker,
+    /// No more work is taken.
+    pub(crate) draining: CancellationToken,
+    /// What still runs is cancelled.
+    pub(crate) ending: CancellationToken,
+    blank_session: Session,
+    query_timeout: Duration,
+    look_ups: Lane,
+    light: Lane,
+    heavy: Lane,
+    /// `None` only while the engine is dropped.
+    heavy_threads: Option<Runtime>,
+}
+
+/// Who asks, and by which way.
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub(crate) principal: Principal,
+    pub(crate) protocol: &'static str,
+    /// Cancels all that this caller has started.
+    pub(crate) cancel: CancellationToken,
+    /// The caller's own limit, which also holds for writes.
+    pub(crate) timeout: Option<Duration>,
+}
+
+impl Caller {
+    pub(crate) fn new(principal: Principal, protocol: &'static str) -> Self {
+        Self { principal, protocol, cancel: CancellationToken::new(), timeout: None }
+    }
+}
+
+pub(crate) struct Work {
+    /// What the list of queries shows.
+    pub(crate) text: String,
+    /// What it does to which table.
+    pub(crate) action: Option<(String, TableName)>,
+    pub(crate) writes: bool,
+    pub(crate) is_light: bool,
+}
+
+impl Work {
+    pub(crate) fn write(action: &str, table: &TableName, is_light: bool) -> Self {
+        Self {
+            text: format!("{action} {table}"),
+            action: Some((action.into(), table.clone())),
+            writes: true,
+            is_light,
+        }
+    }
+
+    pub(crate) fn read(text: String, is_light: bool) -> Self {
+        Self { text, action: None, writes: false, is_light }
+    }
+}
+
+/// Dropping it cancels a read. A write goes on, as it would if only the reply were lost.
+pub(crate) struct Running<T> {
+    pub(crate) id: i64,
+    task: JoinHandle<Result<T>>,
+    _cancels: Option<DropGuard>,
+}
+
+impl<T> Running<T> {
+    pub(crate) async fn outcome(mut self) -> Result<T> {
+        (&mut self.task).await.map_err(|cause| Error::new(ErrorKind::Internal, cause))?
+    }
+}
+
+impl Engine {
+    pub(crate) fn new(catalog: Catalog, functions: &[SqlFunction], settings: ServerSettings) -> Result<Self> {
+        let (runtime, mut blank_session) = (catalog.runtime().clone(), Session::new(catalog.clone())?);
+        functions.iter().try_for_each(|function| blank_session.register_function(function))?;
+        blank_session.limit_query_memory(settings.query_memory_limit.unwrap_or(runtime.memory_limit() / 4));
+        let threads = Builder::new_multi_thread()
+            .thread_name("tarn-query")
+            .thread_stack_size(crate::STACK_BYTES)
+            .enable_all()
+            .build();
+        Ok(Self {
+            service: catalog.service()?.clone(),
+            catalog,
+            tasks: TaskTracker::new(),
+            draining: CancellationToken::new(),
+            ending: CancellationToken::new(),
+            blank_session,
+            query_timeout: settings.query_timeout,
+            look_ups: Lane::new("look-ups", 128, 4096),
+            light: Lane::new("small statements", 1024, 4096),
+            heavy: Lane::new(
+                "queries",
+                settings.max_queries.unwrap_or(4 * runtime.threads()),
+                settings.max_queued,
+            ),
+            heavy_threads: Some(threads.map_err(|cause| Error::io("start threads", cause))?),
+        })
+    }
+
+    fn check_open(&self) -> Result<()> {
+        match self.draining.is_cancelled() {
+            true => {
+                Err(Error::new(ErrorKind::Busy, "the server is stopping")
+                    .with_help("try again once it is back"))
+            }
+            false => Ok(()),
+        }
+    }
+
+    /// Queues `future`, and runs it in its turn.
+    pub(crate) fn start<T: Send + 'static>(
+        self: &Arc<Self>,
+        caller: &Caller,
+        work: Work,
+        future: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<Running<T>> {
+        self.check_open()?;
+        let (engine, cancel, Work { text, action, writes, is_light }) =
+            (self.clone(), caller.cancel.child_token(), work);
+        let id =
+            self.service.begin_activity(&caller.principal, caller.protocol, &text, action, cancel.clone());
+        let limit = caller.timeout.into_iter().chain((!writes).then_some(self.query_timeout)).min();
+        let cancels = (!writes).then(|| cancel.clone().drop_guard());
+        let supervised = async move {
+            let in_turn = async {
+                let _slot = (if is_light { &engine.light } else { &engine.heavy })
+                    .enter(engine.query_timeout)
+                    .await?;
+                engine.service.admit_activity(id);
+                let outcome = AssertUnwindSafe(Box::pin(future)).catch_unwind().await;
+                outcome.unwrap_or_else(|_| {
+                    Err(Error::new(ErrorKind::Internal, "the statement failed on a bug in Tarn"))
+                })
+            };
+            let outcome = engine.until_stopped(&cancel, limit, writes, in_turn).await;
+            engine.service.end_activity(id, outcome.as_ref().err());
+            outcome
+        };
+        let threads = self
+            .heavy_threads
+            .as_ref()
+            .filter(|_| !is_light)
+            .map_or_else(Handle::current, |own| own.handle().clone());
+        Ok(Running { id, task: self.tasks.spawn_on(supervised, &threads), _cancels: cancels })
+    }
+
+    /// As [`Engine::start`], and waits.
+    pub(crate) async fn perform<T: Send + 'static>(
+        self: &Arc<Self>,
+        caller: &Caller,
+        work: Work,
+        future: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        self.start(caller, work, future)?.outcome().await
+    }
+
+    /// Runs a look-up on the caller's task. It is too short to be worth listing.
+    pub(crate) async fn look_up<T>(
+        &self,
+        caller: &Caller,
+        future: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        self.check_open()?;
+        let in_turn = async {
+            let _slot = self.look_ups.enter(self.query_timeout).await?;
+            future.await
+        };
+        self.until_stopped(&caller.cancel, Some(caller.timeout.unwrap_or(self.query_timeout)), false, in_turn)
+            .await
+    }
+
+    async fn until_stopped<T>(
+        &self,
+        cancel: &CancellationToken,
+        limit: Option<Duration>,
+        writes: bool,
+        future: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let limit = limit.unwrap_or(Duration::MAX);
+        let (cause, help) = tokio::select! {
+            biased;
+            outcome = timeout(limit, future) => match outcome {
+                Ok(outcome) => return outcome,
+                Err(_) => (format!("the statement ran past its time limit of {limit:?}"), Some("narrow it, or raise --query-timeout")),
+            },
+            () = cancel.cancelled() => ("the statement was cancelled".into(), None),
+            () = self.ending.cancelled() => ("the statement was cancelled, because the server is stopping".into(), None),
+        };
+        let help = if writes {
+            Some("a write is made whole or not at all; the table's snapshots tell which")
+        } else {
+            help
+        };
+        Err(help.into_iter().fold(Error::new(ErrorKind::Cancelled, cause), Error::with_help))
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.heavy_threads.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}

@@ -1,0 +1,84 @@
+//! Arrow Flight SQL. The warehouse is the catalog `tarn`, and its databases are the schemas.
+//!
+//! There are no sessions: the headers `database` and `time-zone` say for each call what one would hold.
+
+mod ingest;
+mod metadata;
+mod service;
+mod statements;
+
+use std::sync::Arc;
+
+use arrow_flight::flight_service_server::FlightServiceServer;
+use tarn_catalog::Principal;
+use tarn_table::{Error, ErrorKind, Result};
+use tokio::net::TcpListener;
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+use tonic::{Code, Request, Status};
+
+use crate::engine::{Caller, Engine};
+use crate::log;
+
+const CATALOG: &str = "tarn";
+const MAX_MESSAGE_BYTES: usize = 64 << 20;
+
+struct Flight {
+    engine: Arc<Engine>,
+    results: statements::Results,
+}
+
+pub(crate) async fn serve(listener: TcpListener, engine: Arc<Engine>) {
+    let (draining, results) = (engine.draining.clone(), statements::Results::default());
+    let service =
+        FlightServiceServer::new(Flight { engine, results }).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+    let server = Server::builder()
+        .add_service(service)
+        .serve_with_incoming_shutdown(incoming, draining.cancelled_owned());
+    if let Err(cause) = server.await {
+        log(format!("error: Flight SQL has stopped: {cause}"));
+    }
+}
+
+/// Who makes a call, and with which settings.
+struct Call {
+    caller: Caller,
+    database: Option<String>,
+    time_zone: Option<String>,
+}
+
+impl Call {
+    fn of<T>(request: &Request<T>) -> std::result::Result<Self, Status> {
+        let peer =
+            request.remote_addr().ok_or_else(|| Status::unauthenticated("the caller has no address"))?;
+        let header = |name| {
+            request.metadata().get(name).map(|value| String::from_utf8_lossy(value.as_encoded_bytes()).into())
+        };
+        let caller = Caller::new(Principal::of_caller(peer.ip()).map_err(status)?, "flight");
+        Ok(Self { caller, database: header("database"), time_zone: header("time-zone") })
+    }
+
+    async fn session(&self, engine: &Engine) -> Result<crate::engine::SharedSession> {
+        engine.new_session(self.database.as_deref(), self.time_zone.as_deref()).await
+    }
+}
+
+fn status(error: Error) -> Status {
+    let code = match error.kind() {
+        ErrorKind::Invalid => Code::InvalidArgument,
+        ErrorKind::NotFound => Code::NotFound,
+        ErrorKind::AlreadyExists => Code::AlreadyExists,
+        ErrorKind::Unsupported => Code::Unimplemented,
+        ErrorKind::Conflict => Code::Aborted,
+        ErrorKind::Denied => Code::Unauthenticated,
+        ErrorKind::Busy => Code::Unavailable,
+        ErrorKind::Cancelled => Code::Cancelled,
+        ErrorKind::TooLarge => Code::ResourceExhausted,
+        ErrorKind::Corrupt => Code::DataLoss,
+        _ => Code::Internal,
+    };
+    // It travels in a header.
+    let text = error.to_string();
+    Status::new(code, &text[..text.floor_char_boundary(2000)])
+}

@@ -1,0 +1,60 @@
+//! Errors as responses.
+
+use axum::Json;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::{Value, json};
+use tarn_table::{Error, ErrorKind};
+
+pub(crate) struct Failure {
+    pub(crate) status: StatusCode,
+    pub(crate) error: Error,
+}
+
+fn describe(kind: ErrorKind) -> (StatusCode, &'static str) {
+    match kind {
+        ErrorKind::Invalid => (StatusCode::BAD_REQUEST, "invalid"),
+        ErrorKind::Unsupported => (StatusCode::BAD_REQUEST, "unsupported"),
+        ErrorKind::Denied => (StatusCode::UNAUTHORIZED, "denied"),
+        ErrorKind::NotFound => (StatusCode::NOT_FOUND, "not_found"),
+        ErrorKind::AlreadyExists => (StatusCode::CONFLICT, "already_exists"),
+        ErrorKind::Conflict => (StatusCode::CONFLICT, "conflict"),
+        // Not 408, on which browsers and proxies send the request again.
+        ErrorKind::Cancelled => (StatusCode::CONFLICT, "cancelled"),
+        ErrorKind::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+        ErrorKind::Busy => (StatusCode::SERVICE_UNAVAILABLE, "busy"),
+        ErrorKind::Storage => (StatusCode::INTERNAL_SERVER_ERROR, "storage"),
+        ErrorKind::Corrupt => (StatusCode::INTERNAL_SERVER_ERROR, "corrupt"),
+        _ => (StatusCode::INTERNAL_SERVER_ERROR, "internal"),
+    }
+}
+
+pub(crate) fn status_of(error: &Error) -> StatusCode {
+    describe(error.kind()).0
+}
+
+pub(super) fn error_json(error: &Error) -> Value {
+    json!({"kind": describe(error.kind()).1, "message": error.message(), "help": error.help()})
+}
+
+impl Failure {
+    pub(super) fn with_status(status: StatusCode, error: Error) -> Self {
+        Self { status, error }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { status: status_of(&error), error }
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let mut response = (self.status, Json(json!({"error": error_json(&self.error)}))).into_response();
+        if self.status == StatusCode::SERVICE_UNAVAILABLE {
+            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(1));
+        }
+        response
+    }
+}

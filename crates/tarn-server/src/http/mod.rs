@@ -1,0 +1,91 @@
+//! The HTTP API under `/api/v1`, which `openapi.json` describes.
+
+mod events;
+mod failure;
+mod formats;
+mod guard;
+mod request;
+mod rows;
+mod sql;
+mod tables;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::{StatusCode, Uri, header};
+use axum::routing::{delete, get, post};
+use axum::serve::ListenerExt;
+use axum::{Router, middleware};
+use tarn_table::{Error, ErrorKind};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+
+pub(crate) use failure::{Failure, status_of};
+pub(crate) use request::{JsonBody, Parameters, PathParts};
+
+use crate::delivery::Deliveries;
+use crate::engine::Engine;
+
+pub(crate) struct Api {
+    pub(crate) engine: Arc<Engine>,
+    deliveries: Deliveries,
+    sessions: sql::Sessions,
+    /// Kilobytes of pushed rows that may be in memory.
+    push_room: Semaphore,
+}
+
+pub(crate) type Shared = State<Arc<Api>>;
+type Answer<T> = Result<T, Failure>;
+
+pub(crate) async fn serve(listener: TcpListener, engine: Arc<Engine>, deliveries: Deliveries) {
+    let draining = engine.draining.clone();
+    let push_room =
+        Semaphore::new((engine.catalog.runtime().memory_limit() / 16).max(rows::MAX_PUSH_BYTES) >> 10);
+    let api = Arc::new(Api { engine, deliveries, sessions: Default::default(), push_room });
+    let table = |rest: &str| format!("/api/v1/tables/{{database}}/{{table}}{rest}");
+    let router = Router::new()
+        .route(
+            "/api/v1/openapi.json",
+            get(async || ([(header::CONTENT_TYPE, "application/json")], include_str!("openapi.json"))),
+        )
+        .route("/api/v1/sql", post(sql::run))
+        .route("/api/v1/sessions", post(sql::open_session))
+        .route("/api/v1/sessions/{id}", delete(sql::close_session))
+        .route("/api/v1/queries", get(sql::list_queries))
+        .route("/api/v1/queries/{id}", get(sql::show_query).delete(sql::cancel_query))
+        .route("/api/v1/tables", get(tables::list))
+        .route(&table(""), get(tables::show))
+        .route(&table("/schemas"), get(tables::schemas))
+        .route(&table("/timeline"), get(tables::timeline))
+        .route(&table("/partitions"), get(tables::partitions))
+        .route(&table("/files"), get(tables::files))
+        .route(&table("/row"), get(rows::look_up))
+        .route(&table("/rows"), post(rows::push))
+        .route(&table("/loads"), post(rows::load))
+        .route("/api/v1/events", get(events::read))
+        .route("/api/v1/webhooks", get(events::list_webhooks).post(events::add_webhook))
+        .route("/api/v1/webhooks/{name}", delete(events::remove_webhook))
+        .nest("/v1", crate::rest::router())
+        .fallback(no_route)
+        .layer(middleware::from_fn(guard::identify))
+        .route("/healthz", get(health))
+        .with_state(api);
+    let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
+    let server = axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>());
+    drop(server.with_graceful_shutdown(draining.cancelled_owned()).await);
+}
+
+async fn health(State(api): Shared) -> (StatusCode, &'static str) {
+    if api.engine.draining.is_cancelled() {
+        (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
+    } else {
+        (StatusCode::OK, "ok\n")
+    }
+}
+
+async fn no_route(uri: Uri) -> Failure {
+    Error::new(ErrorKind::NotFound, format!("there is nothing at {}", uri.path()))
+        .with_help("/api/v1/openapi.json lists the routes")
+        .into()
+}

@@ -1,0 +1,183 @@
+//! Rows in and out without SQL: a look-up by key, a push of JSON Lines, and a load of files.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use arrow::array::{ArrayRef, StringArray};
+use axum::body::Body;
+use axum::extract::{RawQuery, State};
+use axum::http::{HeaderMap, header};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use futures::TryStreamExt;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tarn_catalog::{TableName, WriteKey};
+use tarn_ingest::{Load, Report};
+use tarn_sql::{OutputFormat, RowWriter};
+use tarn_table::{Comparison, Error, ErrorKind, Predicate, Result, Table, conform, datum_at, same_name};
+
+use super::request::{BlockingBody, NamedTable, stated_length, whole};
+use super::{Answer, Parameters, Shared};
+use crate::engine::{Caller, Work};
+use crate::{hex, sha256};
+
+pub(super) const MAX_PUSH_BYTES: usize = 32 << 20;
+const MAX_LOAD_BYTES: u64 = 100 << 30;
+/// Picks the columns of a look-up. A column of a table cannot easily be called so.
+const COLUMNS: &str = "$columns";
+const KEY_HEADER: &str = "idempotency-key";
+
+pub(super) async fn look_up(
+    State(api): Shared,
+    Extension(caller): Extension<Caller>,
+    NamedTable(name): NamedTable,
+    Parameters(mut key): Parameters<Vec<(String, String)>>,
+) -> Answer<Response> {
+    let columns: Vec<_> =
+        key.extract_if(.., |(name, _)| name == COLUMNS).map(|(_, columns)| columns).collect();
+    let find = async {
+        let table = api.engine.catalog.table_for_look_ups(&name).await?;
+        let mut scan = table.scan().filter(key_filter(&table, &key)?);
+        if !columns.is_empty() {
+            let names = columns.iter().flat_map(|names| names.split(','));
+            scan = scan.project(names.map(|name| table.column(name.trim())).collect::<Result<_>>()?);
+        }
+        let mut object = Vec::new();
+        let mut writer = RowWriter::new(&mut object, OutputFormat::JsonLines, scan.schema()?)?;
+        scan.stream()
+            .await?
+            .try_collect::<Vec<_>>()
+            .await?
+            .iter()
+            .try_for_each(|batch| writer.write(batch))?;
+        writer.finish().map(|()| object)
+    };
+    let object = api.engine.look_up(&caller, Box::pin(find)).await?;
+    if object.is_empty() {
+        return Err(Error::new(ErrorKind::NotFound, format!("{name} has no row with this key")).into());
+    }
+    Ok(([(header::CONTENT_TYPE, "application/json")], object).into_response())
+}
+
+fn key_filter(table: &Table, given: &[(String, String)]) -> Result<Predicate> {
+    let key = &table.schema().primary_keys;
+    if key.is_empty() {
+        return Err(
+            Error::invalid(format!("{} has no primary key", table.name())).with_help("query it with SQL")
+        );
+    }
+    if given.len() != key.len()
+        || !key.iter().all(|column| given.iter().any(|(name, _)| same_name(name, column)))
+    {
+        let example = Vec::from_iter(key.iter().map(|column| format!("{column}=..."))).join("&");
+        return Err(Error::invalid(format!("the key of {} is ({})", table.name(), key.join(", ")))
+            .with_help(format!("give each of these once, and nothing else: ?{example}")));
+    }
+    let test = |(name, text): &(String, String)| {
+        let (column, text) =
+            (table.column(name)?, Arc::new(StringArray::from(vec![text.as_str()])) as ArrayRef);
+        let value = conform(&text, &table.schema().fields[column].data_type.kind)
+            .map_err(|error| error.within(format!("column {name}")))?;
+        let value =
+            datum_at(&value, 0).ok_or_else(|| Error::invalid(format!("column {name} has no value")))?;
+        Ok(Predicate::Compare(column, Comparison::Equal, value))
+    };
+    given.iter().map(test).collect::<Result<_>>().map(Predicate::And)
+}
+
+/// As the flags of `tarn ingest`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct LoadOptions {
+    format: Option<String>,
+    primary_key: Option<String>,
+    source_table: Option<String>,
+    #[serde(default)]
+    ignore_unknown_columns: bool,
+    encoding: Option<String>,
+    delimiter: Option<char>,
+    epoch_unit: Option<String>,
+}
+
+impl LoadOptions {
+    fn into_load(self, table: &TableName) -> Result<Load> {
+        let mut load = Load::new(table.clone(), Vec::new());
+        load.primary_key = self
+            .primary_key
+            .iter()
+            .flat_map(|names| names.split(','))
+            .map(|name| name.trim().into())
+            .collect();
+        load.ignore_unknown_columns = self.ignore_unknown_columns;
+        load.options.format = self.format.map(|format| format.parse()).transpose()?;
+        load.options.epoch_unit = self.epoch_unit.map(|unit| unit.parse()).transpose()?;
+        (load.options.source_table, load.options.encoding) = (self.source_table, self.encoding);
+        load.options.delimiter = match self.delimiter {
+            Some(c) if !c.is_ascii() || "\"\r\n".contains(c) => {
+                return Err(Error::invalid(
+                    "the delimiter must be one ASCII character, and no quote or line break",
+                ));
+            }
+            delimiter => delimiter.map(|c| c as u8),
+        };
+        Ok(load)
+    }
+}
+
+fn report_json(report: &Report) -> Value {
+    json!({
+        "rows": report.inserts + report.updates + report.deletes,
+        "snapshot_id": report.committed.snapshot,
+        "repeat": report.is_repeat,
+        "warnings": report.committed.warnings(),
+    })
+}
+
+pub(super) async fn push(
+    State(api): Shared,
+    Extension(caller): Extension<Caller>,
+    NamedTable(name): NamedTable,
+    Parameters(options): Parameters<LoadOptions>,
+    RawQuery(query): RawQuery,
+    headers: HeaderMap,
+    body: Body,
+) -> Answer<Json<Value>> {
+    let (mut load, length) = (options.into_load(&name)?, stated_length(&headers, MAX_PUSH_BYTES as u64)?);
+    let key = headers.get(KEY_HEADER).map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
+    let (engine, work) = (api.engine.clone(), Work::write("push", &name, true));
+    let report = engine.perform(&caller, work, async move {
+        let _room =
+            api.push_room.acquire_many(length.unwrap_or(MAX_PUSH_BYTES as u64).div_ceil(1024) as u32).await;
+        let bytes = whole(body, MAX_PUSH_BYTES).await?;
+        let digest = || {
+            hex(sha256(&[sha256(&bytes).as_ref(), query.unwrap_or_default().as_bytes()].concat()).as_ref())
+        };
+        load.key = key.map(|key| WriteKey::new(&key, digest())).transpose()?;
+        load.run_bytes(&api.engine.catalog, "the request", bytes).await
+    });
+    Ok(Json(report_json(&report.await?)))
+}
+
+pub(super) async fn load(
+    State(api): Shared,
+    Extension(caller): Extension<Caller>,
+    NamedTable(name): NamedTable,
+    Parameters(options): Parameters<LoadOptions>,
+    headers: HeaderMap,
+    body: Body,
+) -> Answer<Json<Value>> {
+    if headers.contains_key(KEY_HEADER) {
+        return Err(Error::unsupported("a load of files takes no Idempotency-Key")
+            .with_help("push to /rows")
+            .into());
+    }
+    stated_length(&headers, MAX_LOAD_BYTES)?;
+    let (load, catalog, started) = (options.into_load(&name)?, api.engine.catalog.clone(), Instant::now());
+    let bundle = BlockingBody::new(body, MAX_LOAD_BYTES);
+    let loading = async move { load.run_bundle(&catalog, bundle).await };
+    let report = api.engine.perform(&caller, Work::write("load", &name, false), loading).await?;
+    let mut answer = report_json(&report);
+    answer["summary"] = json!(report.summary(started.elapsed()));
+    Ok(Json(answer))
+}

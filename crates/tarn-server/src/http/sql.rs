@@ -1,0 +1,156 @@
+//! SQL, sessions, and the list of queries.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::Response;
+use axum::{Extension, Json};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tarn_catalog::Principal;
+use tarn_sql::Parameter;
+use tarn_table::{Error, ErrorKind, Result};
+
+use super::formats::{Format, respond};
+use super::{Answer, JsonBody, PathParts, Shared};
+use crate::engine::{Caller, SharedSession, split};
+use crate::{hex, locked, random_bytes};
+
+const IDLE_LIMIT: Duration = Duration::from_secs(12 * 3600);
+const MAX_SESSIONS: usize = 10_000;
+
+#[derive(Default)]
+pub(super) struct Sessions(Mutex<HashMap<String, (Principal, SharedSession, Instant)>>);
+
+impl Sessions {
+    fn get(&self, id: &str, caller: &Caller) -> Result<SharedSession> {
+        let mut sessions = locked(&self.0);
+        let own = sessions
+            .get_mut(id)
+            .filter(|(owner, _, used)| *owner == caller.principal && used.elapsed() < IDLE_LIMIT);
+        let (_, session, used) = own.ok_or_else(|| {
+            Error::new(ErrorKind::NotFound, "the session has ended: it was idle, or the server restarted")
+                .with_help("open a new one")
+        })?;
+        *used = Instant::now();
+        Ok(session.clone())
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewSession {
+    database: Option<String>,
+    time_zone: Option<String>,
+}
+
+pub(super) async fn open_session(
+    State(api): Shared,
+    Extension(caller): Extension<Caller>,
+    JsonBody(request): JsonBody<NewSession>,
+) -> Answer<Json<Value>> {
+    let session = api.engine.new_session(request.database.as_deref(), request.time_zone.as_deref()).await?;
+    let (id, mut sessions) = (hex(&random_bytes::<16>()), locked(&api.sessions.0));
+    sessions.retain(|_, (.., used)| used.elapsed() < IDLE_LIMIT);
+    if sessions.len() >= MAX_SESSIONS {
+        return Err(Error::new(ErrorKind::Busy, format!("{MAX_SESSIONS} sessions are open"))
+            .with_help("close some")
+            .into());
+    }
+    sessions.insert(id.clone(), (caller.principal, session, Instant::now()));
+    Ok(Json(json!({"id": id})))
+}
+
+pub(super) async fn close_session(
+    State(api): Shared,
+    Extension(caller): Extension<Caller>,
+    PathParts(id): PathParts<String>,
+) -> Answer<StatusCode> {
+    api.sessions.get(&id, &caller)?;
+    locked(&api.sessions.0).remove(&id);
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SqlRequest {
+    sql: String,
+    #[serde(default)]
+    parameters: Vec<Value>,
+    format: Option<Format>,
+    session: Option<String>,
+    database: Option<String>,
+    time_zone: Option<String>,
+    timeout_ms: Option<std::num::NonZeroU64>,
+}
+
+fn parameter(value: &Value) -> Parameter {
+    match value {
+        Value::Null => Parameter::Null,
+        Value::Bool(flag) => Parameter::Boolean(*flag),
+        Value::Number(number) => Parameter::Exact(number.to_string()),
+        Value::String(text) => Parameter::Text(text.clone()),
+        Value::Array(items) => Parameter::Array(items.iter().map(parameter).collect()),
+        Value::Object(_) => Parameter::Text(value.to_string()),
+    }
+}
+
+/// Runs a script, and answers with the result of its last statement.
+pub(super) async fn run(
+    State(api): Shared,
+    Extension(mut caller): Extension<Caller>,
+    headers: HeaderMap,
+    JsonBody(request): JsonBody<SqlRequest>,
+) -> Answer<Response> {
+    caller.timeout = request.timeout_ms.map(|millis| Duration::from_millis(millis.get()));
+    let session = match &request.session {
+        Some(_) if request.database.is_some() || request.time_zone.is_some() => {
+            return Err(Error::invalid("a session has its own database and time zone")
+                .with_help("leave them out")
+                .into());
+        }
+        Some(id) => api.sessions.get(id, &caller)?,
+        None => api.engine.new_session(request.database.as_deref(), request.time_zone.as_deref()).await?,
+    };
+    let (statements, parameters) =
+        (split(&request.sql)?, Vec::from_iter(request.parameters.iter().map(parameter)));
+    let wanted = statements.iter().map(|statement| statement.parameter_count()).max().unwrap_or(0);
+    if wanted != parameters.len() {
+        return Err(Error::invalid(format!(
+            "the SQL has {wanted} parameters, but {} values",
+            parameters.len()
+        ))
+        .into());
+    }
+    let (count, mut warnings) = (statements.len(), Vec::new());
+    for (number, statement) in (1..).zip(statements) {
+        let within =
+            |error: Error| if count > 1 { error.within(format!("statement {number}")) } else { error };
+        let mut reply =
+            api.engine.run(&caller, &session, statement.bind(&parameters)?).await.map_err(within)?;
+        warnings.append(&mut reply.warnings);
+        if number == count {
+            let database = session.lock().await.database().to_owned();
+            let format = request.format.unwrap_or_else(|| Format::accepted(&headers));
+            return Ok(respond(reply.answer, warnings, &database, format)?);
+        }
+        reply.answer.finish().await.map_err(within)?;
+    }
+    Err(Error::invalid("the SQL has no statement").into())
+}
+
+pub(super) async fn list_queries(State(api): Shared) -> Json<Value> {
+    Json(json!({"queries": api.engine.service.activities()}))
+}
+
+pub(super) async fn show_query(State(api): Shared, PathParts(id): PathParts<i64>) -> Answer<Json<Value>> {
+    Ok(Json(json!(api.engine.service.activity(id)?)))
+}
+
+pub(super) async fn cancel_query(State(api): Shared, PathParts(id): PathParts<i64>) -> Answer<StatusCode> {
+    api.engine.service.cancel_activity(id)?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,124 @@
+//! Messages to and from one client.
+
+use bytes::BytesMut;
+use pgwire::messages::response::{ErrorResponse, NoticeResponse};
+use pgwire::messages::startup::ParameterStatus;
+use pgwire::messages::{DecodeContext, PgWireBackendMessage as Backend, PgWireFrontendMessage as Frontend};
+use tarn_table::{Error, ErrorKind, Result};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+
+const MAX_MESSAGE_BYTES: usize = 16 << 20;
+const FLUSH_BYTES: usize = 64 << 10;
+
+pub(super) struct Incoming {
+    socket: OwnedReadHalf,
+    bytes: BytesMut,
+    pub(super) context: DecodeContext,
+}
+
+impl Incoming {
+    pub(super) fn new(socket: OwnedReadHalf) -> Self {
+        Self { socket, bytes: BytesMut::new(), context: DecodeContext::default() }
+    }
+
+    /// `None` once the client has gone.
+    pub(super) async fn next(&mut self) -> Result<Option<Frontend>> {
+        loop {
+            let length =
+                self.bytes.get(1..5).and_then(|length| length.try_into().ok()).map(u32::from_be_bytes);
+            if !self.context.awaiting_frontend_startup
+                && length.is_some_and(|length| length as usize > MAX_MESSAGE_BYTES)
+            {
+                return Err(Error::new(
+                    ErrorKind::TooLarge,
+                    format!("the message is larger than {} MiB", MAX_MESSAGE_BYTES >> 20),
+                )
+                .with_help("send it in parts, or load the rows with tarn ingest"));
+            }
+            let message = Frontend::decode(&mut self.bytes, &self.context);
+            if let Some(message) = message
+                .map_err(|cause| Error::invalid(format!("this is not the PostgreSQL protocol: {cause}")))?
+            {
+                return Ok(Some(message));
+            }
+            self.bytes.reserve(8192);
+            if !matches!(self.socket.read_buf(&mut self.bytes).await, Ok(1..)) {
+                return Ok(None);
+            }
+        }
+    }
+}
+
+pub(super) struct Outgoing {
+    socket: OwnedWriteHalf,
+    pub(super) bytes: BytesMut,
+}
+
+impl Outgoing {
+    pub(super) fn new(socket: OwnedWriteHalf) -> Self {
+        Self { socket, bytes: BytesMut::new() }
+    }
+
+    pub(super) fn push(&mut self, message: Backend) {
+        message.encode(&mut self.bytes).expect("our messages are small, and rows are not sent this way");
+    }
+
+    pub(super) fn push_setting(&mut self, name: &str, value: &str) {
+        self.push(Backend::ParameterStatus(ParameterStatus::new(name.into(), value.into())));
+    }
+
+    pub(super) fn push_warning(&mut self, text: &str) {
+        self.push(Backend::NoticeResponse(NoticeResponse::new(fields("WARNING", "01000", text, None))));
+    }
+
+    /// `severity` is `ERROR`, or `FATAL` if the connection then ends.
+    pub(super) fn push_error(&mut self, severity: &str, error: &Error) {
+        self.push(Backend::ErrorResponse(ErrorResponse::new(fields(
+            severity,
+            sql_state(error),
+            error.message(),
+            error.help(),
+        ))));
+    }
+
+    pub(super) async fn flush(&mut self) -> Result<()> {
+        self.socket
+            .write_all_buf(&mut self.bytes)
+            .await
+            .map_err(|cause| Error::io("answer the client", cause))
+    }
+
+    pub(super) async fn flush_if_full(&mut self) -> Result<()> {
+        if self.bytes.len() < FLUSH_BYTES { Ok(()) } else { self.flush().await }
+    }
+}
+
+fn fields(severity: &str, code: &str, message: &str, hint: Option<&str>) -> Vec<(u8, String)> {
+    // A NUL would end the field early, and clients bound these messages' length.
+    let clean = |(tag, text): (u8, &str)| (tag, text[..text.floor_char_boundary(5000)].replace('\0', "\\0"));
+    [(b'S', severity), (b'V', severity), (b'C', code), (b'M', message)]
+        .into_iter()
+        .chain(hint.map(|hint| (b'H', hint)))
+        .map(clean)
+        .collect()
+}
+
+fn sql_state(error: &Error) -> &'static str {
+    match error.kind() {
+        ErrorKind::Invalid if error.message().starts_with("syntax error") => "42601",
+        ErrorKind::Invalid if error.message().starts_with("cannot write row") => "22000",
+        ErrorKind::Invalid => "42000",
+        ErrorKind::NotFound => "42P01",
+        ErrorKind::AlreadyExists => "42P07",
+        ErrorKind::Unsupported => "0A000",
+        ErrorKind::Conflict => "40001",
+        ErrorKind::Storage => "58030",
+        ErrorKind::Corrupt => "XX001",
+        ErrorKind::Denied => "28000",
+        ErrorKind::Busy => "53000",
+        ErrorKind::Cancelled => "57014",
+        ErrorKind::TooLarge => "54000",
+        _ => "XX000",
+    }
+}

@@ -1,0 +1,40 @@
+//! Where the server listens, and its limits.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct ServerSettings {
+    pub http: SocketAddr,
+    pub postgres: Option<SocketAddr>,
+    pub flight: Option<SocketAddr>,
+    /// The URL of the metadata store. The default is SQLite.
+    pub store: Option<String>,
+    /// How many queries and loads run at once. The default is four for each core.
+    pub max_queries: Option<usize>,
+    /// How many more may wait.
+    pub max_queued: usize,
+    /// For a read, from its arrival to its last row; for a write, only its wait in the queue.
+    pub query_timeout: Duration,
+    /// The default is a quarter of the memory limit.
+    pub query_memory_limit: Option<usize>,
+    pub drain_time: Duration,
+}
+
+impl Default for ServerSettings {
+    fn default() -> Self {
+        let port = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+        Self {
+            http: port(8470),
+            postgres: Some(port(8432)),
+            flight: Some(port(8471)),
+            store: None,
+            max_queries: None,
+            max_queued: 256,
+            query_timeout: Duration::from_secs(600),
+            query_memory_limit: None,
+            drain_time: Duration::from_secs(25),
+        }
+    }
+}

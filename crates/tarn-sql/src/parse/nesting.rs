@@ -1,0 +1,101 @@
+//! Refuses a statement whose tree would be too deep to plan.
+//!
+//! Planning recurses, and a stack that overflows ends the process with everybody's work in it. The parser
+//! bounds brackets, but builds a chain such as `a + b + c` in a loop, so this looks at the tokens first.
+
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use tarn_table::{Error, ErrorKind, Result};
+
+use super::{Statement, is_blank};
+
+const MAX_BRACKETS: usize = 40;
+const MAX_OPERATORS: usize = 1000;
+const MAX_RELATIONS: usize = 200;
+
+/// What lies inside one pair of brackets.
+#[derive(Default)]
+struct Level {
+    /// Since the last comma.
+    operators: usize,
+    /// The most operators in a row within any brackets of this item, and of any item so far.
+    inner: usize,
+    deepest: usize,
+    /// Tells the FROM of a query from that of a function such as `extract`.
+    is_query: bool,
+    is_in_from: bool,
+}
+
+impl Level {
+    fn end_item(&mut self) {
+        self.deepest =
+            self.deepest.max(std::mem::take(&mut self.operators) + std::mem::take(&mut self.inner));
+    }
+}
+
+fn too_deep(what: String, help: &str) -> Result<()> {
+    Err(Error::new(ErrorKind::TooLarge, format!("the statement has more than {what}")).with_help(help))
+}
+
+impl Statement {
+    /// A server's sessions make this check of every query that they plan.
+    pub fn check_nesting(&self) -> Result<()> {
+        check_nesting(&self.tokens)
+    }
+}
+
+pub(crate) fn check_nesting(tokens: &[TokenWithSpan]) -> Result<()> {
+    use Keyword::*;
+    let (mut outer, mut level, mut relations) = (Vec::<Level>::new(), Level::default(), 0);
+    let mut previous = &Token::EOF;
+    for token in tokens.iter().filter(|token| !is_blank(token)) {
+        match &token.token {
+            Token::LParen | Token::LBracket | Token::LBrace => {
+                level.operators += usize::from(token.token == Token::LBracket);
+                outer.push(std::mem::take(&mut level));
+            }
+            Token::RParen | Token::RBracket | Token::RBrace => {
+                level.end_item();
+                let inner = level.deepest;
+                level = outer.pop().unwrap_or(level);
+                level.inner = level.inner.max(inner);
+            }
+            Token::Comma => {
+                relations += usize::from(level.is_in_from);
+                level.end_item();
+            }
+            Token::Word(word) => match word.keyword {
+                FROM if matches!(previous, Token::Word(word) if word.keyword == DISTINCT) => {}
+                FROM if !level.is_query && !matches!(previous, Token::LParen | Token::EOF) => {}
+                SELECT => (level.is_query, level.is_in_from) = (true, false),
+                FROM | JOIN | UNION | EXCEPT | INTERSECT | MINUS | LATERAL | PIVOT | UNPIVOT => {
+                    relations += 1;
+                    level.is_in_from |= word.keyword == FROM;
+                }
+                WHERE | GROUP | ORDER | WINDOW | SET => level.is_in_from = false,
+                AND | OR | XOR | IS | IN | LIKE | ILIKE | RLIKE | REGEXP | SIMILAR | BETWEEN | AT
+                | COLLATE | DIV | NOTNULL | OPERATOR | OVERLAPS | MEMBER => level.operators += 1,
+                _ => {}
+            },
+            Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_) | Token::Period => {}
+            _ => level.operators += 1,
+        }
+        previous = &token.token;
+        if outer.len() > MAX_BRACKETS {
+            return too_deep(
+                format!("{MAX_BRACKETS} brackets inside each other"),
+                "move the inner parts to views",
+            );
+        }
+        if level.operators + level.inner > MAX_OPERATORS {
+            return too_deep(
+                format!("{MAX_OPERATORS} operators in one expression"),
+                "use IN (...), or join a table of the values",
+            );
+        }
+        if relations > MAX_RELATIONS {
+            return too_deep(format!("{MAX_RELATIONS} tables, joins and unions"), "split it into several");
+        }
+    }
+    Ok(())
+}

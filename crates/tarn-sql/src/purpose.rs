@@ -1,0 +1,83 @@
+//! What a statement would do, which a server needs to know before it runs one.
+
+use tarn_catalog::TableName;
+use tarn_table::Result;
+
+use crate::command::dotted;
+use crate::parse::{Command, Name};
+use crate::{Session, Statement};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Effect {
+    Reads,
+    /// Changes only the session.
+    Sets,
+    Writes,
+}
+
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Purpose {
+    pub effect: Effect,
+    /// In lower case, as in `select`, `create table`, or a procedure's name.
+    pub action: String,
+    /// The table that it changes.
+    pub table: Option<TableName>,
+    /// It reads no table's rows, and so takes little time and memory.
+    pub is_light: bool,
+}
+
+impl Session {
+    pub fn purpose(&self, statement: &Statement) -> Result<Purpose> {
+        use Command::*;
+        use Effect::*;
+        let command = statement.clone().parse()?;
+        let verb = statement.first_word();
+        let (effect, action, table, is_light): (_, &str, Option<Name>, _) = match &command {
+            Query(query) => (Reads, "select", None, query.reads_only_queries()),
+            DescribeQuery(_) => (Reads, "describe", None, false),
+            ShowViews { .. }
+            | ShowCreateView(_)
+            | ShowDatabases { .. }
+            | ShowTables { .. }
+            | ShowCreateTable(_)
+            | ShowOptions(_)
+            | DescribeDatabase(_)
+            | DescribeTable(_) => (Reads, &verb, None, true),
+            Use(_) | SetTimeZone(_) => (Sets, &verb, None, true),
+            CreateView { temporary, .. } => {
+                (if *temporary { Sets } else { Writes }, "create view", None, false)
+            }
+            DropView { .. } => (Writes, "drop view", None, true),
+            CreateDatabase { .. } => (Writes, "create database", None, true),
+            DropDatabase { .. } => (Writes, "drop database", None, true),
+            CreateTable { name, rows, .. } => (Writes, "create table", Some(name.clone()), rows.is_none()),
+            DropTable { name, .. } => (Writes, "drop table", Some(name.clone()), true),
+            AlterTable { name, .. } | RenameTable { name, .. } => {
+                (Writes, "alter table", Some(name.clone()), true)
+            }
+            Truncate { name, .. } => (Writes, "truncate table", Some(name.clone()), true),
+            Insert(insert) => (Writes, "insert", Some(insert.table.clone()), insert.rows.is_plain_values()),
+            Edit(edit) => (Writes, &verb, Some(edit.table.clone()), false),
+            Copy { .. } => (Writes, "copy", None, false),
+            Call { procedure, arguments } => {
+                let name = procedure.last().map_or("call", String::as_str);
+                let named = arguments
+                    .iter()
+                    .find(|(name, _)| name.as_deref().is_some_and(|name| name.eq_ignore_ascii_case("table")));
+                let table = named
+                    .or(arguments.first().filter(|(name, _)| name.is_none()))
+                    .and_then(|(_, value)| value.as_deref());
+                let cancels = name.eq_ignore_ascii_case("cancel_query");
+                (Writes, name, table.filter(|_| !cancels).map(dotted), cancels)
+            }
+        };
+        Ok(Purpose {
+            effect,
+            action: action.to_lowercase(),
+            table: table.and_then(|name| self.table_name(&name).ok()),
+            is_light,
+        })
+    }
+}

@@ -1,0 +1,63 @@
+//! Lets several small writes be one commit.
+
+use tarn_format::Snapshot;
+
+use super::{Committed, TableWriter};
+use crate::commit::Origin;
+use crate::{Result, Table};
+
+impl TableWriter {
+    pub fn table(&self) -> &Table {
+        &self.staging.table
+    }
+
+    /// Whether all its rows are still in memory, and it removes none.
+    pub fn can_share(&self) -> bool {
+        !self.buffer.is_empty()
+            && self.delta.entries.is_empty()
+            && self.replacement.is_none()
+            && self.lock.is_none()
+            && !self.broken
+    }
+
+    /// Whether the two can be one commit.
+    pub fn can_share_with(&self, other: &Self) -> bool {
+        self.can_share()
+            && other.can_share()
+            && self.table().name() == other.table().name()
+            && self.table().schema() == other.table().schema()
+    }
+
+    /// A writer of the rows of `first` and `others`, in that order. They keep their rows, so if the commit is
+    /// refused, each can still make its own.
+    ///
+    /// # Panics
+    ///
+    /// Unless `first` [can share with](Self::can_share_with) each of the others.
+    pub fn joined(first: &Self, others: &[&Self]) -> Result<Self> {
+        assert!(others.iter().all(|other| first.can_share_with(other)));
+        let mut joined = first.table().writer()?;
+        joined.buffer = [first].iter().chain(others).flat_map(|writer| &writer.buffer).cloned().collect();
+        Ok(joined)
+    }
+
+    /// As [`TableWriter::commit`], with `user` in the snapshot, by which it can be recognised later.
+    pub async fn commit_as(self, user: &str) -> Result<Committed> {
+        let identifier = Snapshot::BATCH_IDENTIFIER;
+        self.commit_from(Some(Origin { user: user.into(), identifier, may_be_replay: false })).await
+    }
+}
+
+impl Committed {
+    /// What a joined commit means to one of its writers.
+    pub fn share_of(&self, writer: &TableWriter) -> Self {
+        Self {
+            snapshot: self.snapshot,
+            maintenance_error: self.maintenance_error.clone(),
+            late_rows: self.late_rows,
+            timeless_rows: writer.timeless_rows,
+            unmarked_rows: writer.unmarked_rows,
+            is_shared: true,
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! `tarn serve`.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use tarn_catalog::Catalog;
+use tarn_server::ServerSettings;
+use tarn_sql::SqlFunction;
+use tarn_table::{Error, Result, parse_duration};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::arguments::Serve;
+use crate::settings::size;
+
+impl Serve {
+    /// With what `tarn.toml` says where the flags and variables say nothing.
+    pub(crate) fn resolve(self, file: Self) -> Result<ServerSettings> {
+        let mut settings = ServerSettings::default();
+        let optional = |flag, text: Option<String>, default| match text.as_deref() {
+            Some("off") => Ok(None),
+            Some(text) => address(flag, text).map(Some),
+            None => Ok(default),
+        };
+        settings.http = self.http.or(file.http).map_or(Ok(settings.http), |text| address("--http", &text))?;
+        settings.postgres = optional("--pg", self.pg.or(file.pg), settings.postgres)?;
+        settings.flight = optional("--flight", self.flight.or(file.flight), settings.flight)?;
+        settings.store = self.store.or(file.store);
+        settings.max_queries = self.max_queries.or(file.max_queries).map(|count| count.get().into());
+        settings.max_queued = self.max_queued.or(file.max_queued).map_or(settings.max_queued, Into::into);
+        settings.query_timeout =
+            duration("--query-timeout", self.query_timeout.or(file.query_timeout), settings.query_timeout)?;
+        settings.drain_time =
+            duration("--drain-time", self.drain_time.or(file.drain_time), settings.drain_time)?;
+        settings.query_memory_limit =
+            size("the query memory limit", self.query_memory_limit.or(file.query_memory_limit), 1)?;
+        Ok(settings)
+    }
+}
+
+fn address(flag: &str, text: &str) -> Result<SocketAddr> {
+    let found = text
+        .parse::<u16>()
+        .map_or_else(|_| text.to_socket_addrs(), |port| format!("127.0.0.1:{port}").to_socket_addrs());
+    let preferred = found.ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
+    preferred.ok_or_else(|| {
+        Error::invalid(format!("{flag} cannot be '{text}'"))
+            .with_help("give a port, or an address such as 127.0.0.1:8470")
+    })
+}
+
+fn duration(flag: &str, text: Option<String>, default: Duration) -> Result<Duration> {
+    let Some(text) = text else { return Ok(default) };
+    let millis = parse_duration(&text)
+        .filter(|millis| *millis > 0 && !text.trim().ends_with(|c: char| c.is_ascii_digit()));
+    let millis = millis.ok_or_else(|| {
+        Error::invalid(format!("{flag} cannot be '{text}'"))
+            .with_help("give a time with its unit, such as 30s or 10min")
+    })?;
+    Ok(Duration::from_millis(millis as u64))
+}
+
+pub(crate) async fn run(catalog: Catalog, functions: &[SqlFunction], settings: ServerSettings) -> Result<()> {
+    let listen = |kind| signal(kind).map_err(|cause| Error::io("listen for signals", cause));
+    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let stop = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    tarn_server::serve(catalog, functions, settings, stop).await
+}

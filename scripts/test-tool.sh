@@ -1,0 +1,53 @@
+#!/usr/bin/env bash
+# Installs a server or a client that the tests use, and prints its folder. Safe to run from parallel tests.
+set -euo pipefail
+
+name=${1:?usage: test-tool.sh minio|mysql|postgres|jdbc|python}
+requirements=$(cd "$(dirname "$0")/../tests/clients" && pwd)/requirements.txt
+tools=${TARN_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/tarn}
+mkdir -p "$tools"
+home=$(cd "$tools" && pwd)/$name
+
+case $name in
+minio) wanted=minio-server=2025.01.20 ;;
+mysql) wanted=mysql-server=8.4 ;;
+jdbc) wanted=org.postgresql:postgresql:42.7.15 ;;
+python) wanted=$(cat "$requirements") ;;
+postgres)
+    # Debian keeps the server's programs off the PATH.
+    for program in /usr/lib/postgresql/*/bin/initdb $(command -v initdb || true); do
+        if [[ -x $program ]]; then exec dirname "$(dirname "$program")"; fi
+    done
+    echo "install the PostgreSQL server" >&2
+    exit 1
+    ;;
+*)
+    echo "there is no tool $name" >&2
+    exit 2
+    ;;
+esac
+
+exec 9>"$home.lock"
+if command -v flock >/dev/null; then flock 9; fi
+
+# The stamp is written last, so an interrupted install is redone.
+if [[ ! -f $home/.stamp || $(<"$home/.stamp") != "$wanted" ]]; then
+    rm -rf "$home"
+    case $name in
+    jdbc)
+        mvn --batch-mode --quiet org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy \
+            -Dartifact="$wanted" -DoutputDirectory="$home"
+        ;;
+    python)
+        python3 -m venv "$home"
+        "$home/bin/pip" install --quiet --disable-pip-version-check --requirement "$requirements"
+        ;;
+    *)
+        conda=$(command -v micromamba mamba conda | head -n 1) || true
+        "${conda:?install micromamba, which fetches $wanted from conda-forge}" \
+            create --quiet --yes --prefix "$home" --override-channels --channel conda-forge "$wanted"
+        ;;
+    esac >&2
+    echo "$wanted" >"$home/.stamp"
+fi
+echo "$home"

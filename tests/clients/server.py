@@ -1,0 +1,93 @@
+"""Runs `tarn serve`, and the command line beside it."""
+
+import json
+import os
+import re
+import subprocess
+
+import psycopg
+import requests
+from tools import TARN, eventually
+
+# It runs until it is stopped, and gives no row before that.
+ENDLESS = "SELECT sum(value % 7) FROM generate_series(1, 1000000000000000)"
+
+
+def environment(variables):
+    own = {k: v for k, v in os.environ.items() if not re.match(r"(?i)TARN_|AWS_|OSS_|PG|.*_proxy$", k)}
+    return own | {"AWS_EC2_METADATA_DISABLED": "true"} | variables
+
+
+class Server:
+    def __init__(self, folder, *flags, warehouse=None, variables=None):
+        self.folder, self.flags = folder, flags
+        self.warehouse = warehouse or str(folder / "warehouse")
+        self.environment = environment({"XDG_STATE_HOME": str(folder / "state")} | (variables or {}))
+        self.log = folder / "server.log"
+        self.process = None
+
+    def start(self):
+        ports = ["--http", "0", "--pg", "0", "--flight", "0"]
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                [TARN, "serve", "-w", self.warehouse, *ports, *self.flags],
+                stdin=subprocess.DEVNULL,
+                stderr=log,
+                cwd=self.folder,
+                env=self.environment,
+            )
+        eventually(lambda: "Ready" in self.log.read_text() or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log.read_text()
+        addresses = dict(re.findall(r"(?m)^(HTTP|PostgreSQL|Flight SQL) on (\S+)$", self.log.read_text()))
+        self.url = f"http://{addresses['HTTP']}"
+        self.pg = f"postgresql://ann@{addresses['PostgreSQL']}/tarn"
+        self.flight = f"grpc://{addresses['Flight SQL']}"
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def call(self, method, path, status=200, **request):
+        with requests.Session() as client:
+            client.trust_env = False
+            url = self.url + (path if path.startswith("/") else f"/api/v1/{path}")
+            response = client.request(method, url, timeout=120, **request)
+        assert status is None or response.status_code == status, response.text
+        return response
+
+    def get(self, path, **parameters):
+        return self.call("GET", path, params=parameters).json()
+
+    def sql(self, sql, **request):
+        answer = self.call("POST", "sql", json={"sql": sql} | request).json()
+        assert "error" not in answer, answer
+        return answer["rows"]
+
+    def refusal(self, sql, status=400, **request):
+        return self.call("POST", "sql", status, json={"sql": sql} | request).json()["error"]["message"]
+
+    def push(self, table, rows, key=None, status=200):
+        lines = "".join(json.dumps(row) + "\n" for row in rows)
+        headers = {"Idempotency-Key": key} if key else {}
+        return self.call("POST", f"tables/default/{table}/rows", status, data=lines, headers=headers).json()
+
+    def connect(self, **settings):
+        return psycopg.connect(self.pg, **({"autocommit": True} | settings))
+
+    def events(self, count=0):
+        return eventually(lambda: (found := self.get("events")["events"]) and len(found) >= count and found)
+
+    def running(self, count):
+        return eventually(lambda: len(found := self.get("queries")["queries"]) == count and (found or [None]))
+
+    def command(self, *arguments, code=0, given=None):
+        ran = subprocess.run(
+            [TARN, *arguments], input=given, capture_output=True, text=True, cwd=self.folder, env=self.environment
+        )
+        assert ran.returncode == code, ran.stderr
+        return ran
+
+    def beside(self, sql, code=0):
+        """Runs SQL in a process of its own, which the server knows nothing of."""
+        return self.command("sql", "-w", self.warehouse, "--format", "csv", "-c", sql, code=code)

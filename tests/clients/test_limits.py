@@ -1,0 +1,109 @@
+"""Queues, time, memory and nesting, and the server's end."""
+
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import requests
+from server import ENDLESS
+from tools import eventually, listens
+
+
+def test_overload_queues_then_refuses_and_spares_look_ups(serve):
+    server = serve("--max-queries", "1", "--max-queued", "1")
+    server.sql("CREATE TABLE t (id INT PRIMARY KEY, v STRING)")
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(server.refusal, ENDLESS, 409)
+        server.running(1)
+        second = pool.submit(server.sql, "SELECT 2")
+        running, queued = server.running(2)
+        assert (running["state"], running["principal"], queued["state"]) == ("running", "admin", "queued")
+        refused = server.call("POST", "sql", 503, json={"sql": "SELECT 3"})
+        assert "1 queries are running, and 1 more" in refused.text and refused.headers["Retry-After"]
+
+        server.sql("INSERT INTO t VALUES (1, 'a')")
+        assert server.sql("SELECT v FROM t WHERE id = 1") == [["a"]]
+        assert server.sql("SELECT id FROM sys.queries WHERE statement = $1", parameters=[ENDLESS]) == [[running["id"]]]
+        server.sql(f"CALL sys.cancel_query({running['id']})")
+        assert "cancelled" in first.result() and second.result() == [[2]]
+
+
+def test_a_query_ends_with_its_time_or_its_client(serve):
+    server = serve("--query-timeout", "2s")
+    assert "time limit of 2s" in server.refusal(ENDLESS, 409)
+    assert "time limit of 50ms" in server.refusal(ENDLESS, 409, timeout_ms=50)
+    server.kill()
+
+    server = serve()
+    with pytest.raises(requests.Timeout):
+        requests.post(f"{server.url}/api/v1/sql", json={"sql": ENDLESS}, timeout=1)
+    server.running(0)
+
+
+def test_a_query_keeps_to_its_memory(serve):
+    server = serve("--query-memory-limit", "2MB")
+    message = server.refusal("SELECT cardinality(array_agg(value)) FROM generate_series(1, 3000000)")
+    assert "--query-memory-limit of 2 MB" in message
+    assert server.sql("SELECT cardinality(array_agg(value)) FROM generate_series(1, 1000)") == [[1000]]
+
+
+CHAINS = {
+    "sum": (lambda n: "SELECT 0" + " + 1" * n, 1000),
+    "or": (lambda n: "SELECT 1 FROM t WHERE a = 0" + "".join(f" OR a = {i}" for i in range(n)), 499),
+    "cast": (lambda n: "SELECT 1" + "::INT" * n, 1000),
+    "brackets": (lambda n: "SELECT " + "(" * n + "1" + ")" * n, 40),
+    "union": (lambda n: "SELECT 1, 2" + " UNION ALL SELECT 1, 2" * n, 200),
+    "comma": (lambda n: "SELECT 1 FROM t" + "".join(f", t t{i}" for i in range(n)), 20),
+    "update": (lambda n: "UPDATE t SET a = a" + " + 1" * n, 900),
+    "argument": (lambda n: "CALL sys.erase('t', 'a = 0" + " + 1" * n + "')", 900),
+    "catalog": (lambda n: "SELECT 0" + " + 1" * n + " FROM pg_class", 0),
+}
+
+
+def test_deep_statements_work_or_are_refused(server):
+    server.sql("CREATE TABLE t (a INT)")
+    with server.connect() as connection:
+        for name, (sql, allowed) in CHAINS.items():
+            connection.execute(sql(allowed))
+            with pytest.raises(Exception, match="the statement has more than") as refusal:
+                connection.execute(sql(50_000))
+            assert refusal.value.sqlstate == "54000", name
+    wide = ", ".join(f"extract(day FROM now()) IS DISTINCT FROM {i} AS c{i}" for i in range(300))
+    assert len(server.sql(f"SELECT {wide} WHERE 1 IN ({', '.join(map(str, range(2000)))})")[0]) == 300
+
+
+def test_sigterm_lets_running_work_finish(serve):
+    server = serve("--drain-time", "5min")
+    server.sql("CREATE TABLE t (a INT)")
+    idle = server.connect()
+
+    def slow_rows():
+        yield b'{"a": 1}\n'
+        server.running(1)
+        server.process.send_signal(signal.SIGTERM)
+        eventually(lambda: not listens(int(server.url.rsplit(":")[-1])))
+        yield b'{"a": 2}\n'
+
+    assert server.call("POST", "tables/default/t/rows", data=slow_rows()).json()["rows"] == 2
+    assert server.process.wait(60) == 0
+    with pytest.raises(Exception, match="the server is stopping|closed the connection"):
+        idle.execute("SELECT 1")
+    assert server.beside("SELECT sum(a) AS s FROM t").stdout == "s\n3\n"
+
+
+def test_sigterm_cancels_what_outlasts_the_drain_time(serve):
+    server = serve("--drain-time", "200ms")
+    with ThreadPoolExecutor() as pool:
+        query = pool.submit(server.refusal, ENDLESS, 409)
+        server.running(1)
+        server.process.send_signal(signal.SIGTERM)
+        assert "the server is stopping" in query.result()
+    assert server.process.wait(60) == 0
+
+
+def test_wrong_settings_name_their_cause(server):
+    taken = server.url.removeprefix("http://")
+    assert "--http" in server.command("serve", "-w", "other", "--http", taken, code=1).stderr
+    assert "with its unit" in server.command("serve", "--query-timeout", "30", code=2).stderr
+    assert "--store" in server.command("serve", "--store", "redis://127.0.0.1", code=1).stderr
+    assert "only a server" in server.beside("CALL sys.repair()", code=1).stderr

@@ -1,0 +1,59 @@
+"""Finds the programs that the tests run, and waits for things."""
+
+import functools
+import os
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).resolve().parent
+CHECKOUT = HERE.parents[1]
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", CHECKOUT / "target"))
+TARN = Path(os.environ.get("TARN_BINARY", TARGET / "debug/tarn")).resolve()
+
+
+@functools.cache
+def install(script, name):
+    return subprocess.run(["bash", CHECKOUT / "scripts" / script, name], capture_output=True, text=True)
+
+
+def installed(script, name):
+    outcome = install(script, name)
+    if outcome.returncode != 0:
+        give_up = pytest.fail if "CI" in os.environ else pytest.skip
+        give_up(f"{name} cannot be installed: {outcome.stderr}")
+    return outcome.stdout.strip()
+
+
+def tool(name):
+    return Path(installed("test-tool.sh", name))
+
+
+def java(class_path, source, *arguments):
+    command = ["java", "-ea", "-XX:TieredStopAtLevel=1", "-cp", class_path, HERE / "java" / source, *arguments]
+    ran = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"LC_ALL": "C.UTF-8"})
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    return ran.stdout
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def eventually(look, seconds=90):
+    """The first value that is true. The limit only ends a test that would hang."""
+    deadline = time.monotonic() + seconds
+    while not (value := look()):
+        assert time.monotonic() < deadline, "it did not happen"
+        time.sleep(0.05)
+    return value
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

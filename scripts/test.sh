@@ -9,6 +9,7 @@ missing=()
 has cc || missing+=(build-essential)
 has javac || missing+=(default-jdk-headless)
 has mvn || missing+=(maven)
+bash scripts/test-tool.sh postgres >/dev/null 2>&1 || missing+=(postgresql)
 python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
 if [[ $(uname) == Linux ]] && ! has script; then missing+=(bsdutils); fi
 if ((${#missing[@]})); then
@@ -29,3 +30,4 @@ cargo fmt --all --check
 bash scripts/lint-python.sh
 cargo clippy --locked --workspace --all-targets -- --deny warnings
 cargo test --locked --workspace --no-fail-fast
+PYTHONDONTWRITEBYTECODE=1 "$(bash scripts/test-tool.sh python)/bin/pytest" --quiet tests/clients

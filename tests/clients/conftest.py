@@ -14,6 +14,7 @@ import pyarrow.fs
 import pymysql
 import pytest
 import requests
+
 from server import Server, environment
 from tools import eventually, free_port, listens, tool
 
@@ -61,7 +62,19 @@ def postgres():
         options = {"cwd": folder} | ({"user": "nobody"} if os.geteuid() == 0 else {})
         if "user" in options:
             shutil.chown(folder, "nobody")
-        setup = [programs / "initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "-N"]
+        setup = [
+            programs / "initdb",
+            "-D",
+            "data",
+            "-U",
+            "postgres",
+            "-A",
+            "trust",
+            "-E",
+            "UTF8",
+            "--no-locale",
+            "-N",
+        ]
         subprocess.run(setup, check=True, capture_output=True, **options)
         command = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", ""]
         url = f"postgres://postgres:hidden@127.0.0.1:{port}"
@@ -114,7 +127,9 @@ class Minio:
         return name
 
     def keys(self, prefix):
-        found = self.files.get_file_info(pyarrow.fs.FileSelector(prefix, recursive=True, allow_not_found=True))
+        found = self.files.get_file_info(
+            pyarrow.fs.FileSelector(prefix, recursive=True, allow_not_found=True)
+        )
         return sorted(info.path.removeprefix(prefix + "/") for info in found if info.is_file)
 
     def variables(self, port=None):
@@ -137,7 +152,9 @@ def minio():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         command = [tool("minio") / "bin/minio", "server", "--address", f"127.0.0.1:{port}"]
-        with running([*command, "--certs-dir", folder / "certs", folder / "data"], env=environment(variables)):
+        with running(
+            [*command, "--certs-dir", folder / "certs", folder / "data"], env=environment(variables)
+        ):
             health = f"http://127.0.0.1:{port}/minio/health/cluster"
             eventually(lambda: listens(port) and requests.get(health, timeout=30).ok)
             yield Minio(port)

@@ -7,6 +7,7 @@ import subprocess
 
 import psycopg
 import requests
+
 from tools import TARN, eventually
 
 # It runs until it is stopped, and gives no row before that.
@@ -83,7 +84,12 @@ class Server:
 
     def command(self, *arguments, code=0, given=None):
         ran = subprocess.run(
-            [TARN, *arguments], input=given, capture_output=True, text=True, cwd=self.folder, env=self.environment
+            [TARN, *arguments],
+            input=given,
+            capture_output=True,
+            text=True,
+            cwd=self.folder,
+            env=self.environment,
         )
         assert ran.returncode == code, ran.stderr
         return ran

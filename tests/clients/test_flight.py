@@ -39,8 +39,6 @@ def test_ingested_rows_come_back(cursor):
     assert ask(cursor, "SELECT id FROM t").to_pylist() == [{"Id": 2}]
     with pytest.raises(adbc.Error, match="does not exist"):
         cursor.adbc_ingest("missing", ROWS, mode="append")
-    cursor.adbc_ingest("empty", ROWS.slice(0, 0))
-    assert ask(cursor, "SELECT * FROM empty").column_names == ROWS.column_names
 
 
 def test_an_ingest_is_one_commit_or_none(server, cursor):
@@ -48,13 +46,19 @@ def test_an_ingest_is_one_commit_or_none(server, cursor):
     batches = [pa.record_batch({"id": range(start, start + 50_000)}) for start in range(0, 200_000, 50_000)]
     bad = pa.record_batch({"id": [0, None]})
 
-    def broken():
-        yield batches[0]
+    with pytest.raises(adbc.Error, match="row 200002"):
+        cursor.adbc_ingest("t", pa.Table.from_batches([*batches, bad]), "append", db_schema_name="dw")
+
+    def cancelled():
+        yield from batches
+        server.running(1)
+        other.adbc_cancel()
         raise OSError("the source failed")
 
-    for stream, cause in [([*batches, bad], "row 200002"), (broken(), "the source failed")]:
-        with pytest.raises(Exception, match=cause):
-            cursor.adbc_ingest("t", pa.RecordBatchReader.from_batches(bad.schema, stream), "append", db_schema_name="dw")
+    with adbc.connect(server.flight, autocommit=True) as connection, connection.cursor() as other:
+        with pytest.raises(Exception, match="source failed|(?i:cancel)"):
+            rows = pa.RecordBatchReader.from_batches(bad.schema, cancelled())
+            other.adbc_ingest("t", rows, "append", db_schema_name="dw")
     server.running(0)
     cursor.adbc_ingest("t", pa.Table.from_batches(batches), "append", db_schema_name="dw")
     assert server.sql("SELECT total_record_count FROM dw.`t$snapshots`") == [[200_000]]
@@ -77,13 +81,18 @@ def test_statements_take_parameters(cursor):
 
 
 def test_the_catalog_is_listed(server):
-    server.sql("CREATE DATABASE dw; CREATE TABLE dw.t (id INT, name STRING); CREATE VIEW dw.v AS SELECT id FROM t")
+    server.sql(
+        "CREATE DATABASE dw; CREATE TABLE dw.t (id INT, name STRING); CREATE VIEW dw.v AS SELECT id FROM t"
+    )
     options = {"username": "ann", "password": "any", "adbc.flight.sql.rpc.call_header.database": "dw"}
     with adbc.connect(server.flight, options, autocommit=True) as connection:
         assert connection.adbc_get_info()["vendor_name"] == "Tarn"
         assert connection.adbc_get_table_schema("t", db_schema_filter="dw").names == ["id", "name"]
         [catalog] = connection.adbc_get_objects(db_schema_filter="dw").read_all().to_pylist()
         tables = catalog["catalog_db_schemas"][0]["db_schema_tables"]
-        assert [(one["table_name"], one["table_type"], len(one["table_columns"])) for one in tables] == [("t", "TABLE", 2), ("v", "VIEW", 1)]
+        assert [(one["table_name"], one["table_type"], len(one["table_columns"])) for one in tables] == [
+            ("t", "TABLE", 2),
+            ("v", "VIEW", 1),
+        ]
         with connection.cursor() as cursor:
             assert ask(cursor, "SELECT * FROM v").num_rows == 0

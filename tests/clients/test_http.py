@@ -8,6 +8,7 @@ import openapi_spec_validator
 import pyarrow as pa
 import pytest
 import requests
+
 from tools import CHECKOUT
 
 POLICIES = """CREATE TABLE t (company STRING, no BIGINT, premium DECIMAL(10, 2), tags ARRAY<STRING>,
@@ -39,7 +40,12 @@ def test_parameters_stay_values(server):
     text = "'; DROP TABLE t; --\\"
     server.sql(POLICIES)
     server.sql("INSERT INTO t (company, no, premium) VALUES ($1, $2, $3)", parameters=[text, -7, 0.1])
-    assert server.sql("SELECT company, 1-?, premium FROM t WHERE company = ?", parameters=[-7, text]) == [[text, 8, "0.10"]]
+    assert server.sql("SELECT company, 1-?, premium FROM t WHERE company = ?", parameters=[-7, text]) == [
+        [text, 8, "0.10"]
+    ]
+    exact = '{"sql": "SELECT $1", "parameters": [12345678901234567.89]}'
+    assert server.call("POST", "sql", data=exact).json()["rows"] == [["12345678901234567.89"]]
+    assert "only one statement" in server.refusal("SELECT ?; SELECT ?", parameters=[1])
     assert "has 1 parameters, but 0" in server.refusal("SELECT $1")
 
 
@@ -55,7 +61,9 @@ def test_a_failure_after_the_first_rows_cannot_be_missed(server):
 def test_a_session_keeps_its_settings(server):
     session = server.call("POST", "sessions", json={"time_zone": "Asia/Shanghai"}).json()["id"]
     server.sql("CREATE DATABASE dw; USE dw; CREATE TEMPORARY VIEW v AS SELECT 1", session=session)
-    server.sql("CREATE TABLE t AS SELECT CAST('2026-03-01 00:00:00Z' AS TIMESTAMP_LTZ) FROM v", session=session)
+    server.sql(
+        "CREATE TABLE t AS SELECT CAST('2026-03-01 00:00:00Z' AS TIMESTAMP_LTZ) FROM v", session=session
+    )
     assert server.sql("SELECT * FROM t", session=session) == [["2026-03-01 08:00:00+08:00"]]
     assert server.sql("SELECT * FROM t", database="dw") == [["2026-03-01 00:00:00+00:00"]]
     server.call("DELETE", f"sessions/{session}", 204)
@@ -108,7 +116,8 @@ def test_the_command_line_gives_the_same_through_a_server(server):
     assert "bad.csv, line 3" in server.command("ingest", "dw.t", "bad.csv", *flags, code=1).stderr
     assert "no file at nope" in server.command("ingest", "dw.t", "nope", *flags, code=1).stderr
 
-    script = "USE dw; SELECT *, 'a''b\\' AS s FROM t /*+ OPTIONS('scan.snapshot-id' = '1') */ ORDER BY id; SELECT * FROM t WHERE id < 0"
+    script = """USE dw; SELECT * FROM t WHERE id < 0;
+                SELECT *, 'a''b\\' AS s FROM t /*+ OPTIONS('scan.snapshot-id' = '1') */ ORDER BY id"""
     for format in ["table", "csv", "json"]:
         remote = server.command("sql", "--url", server.url, "--format", format, "-c", script)
         local = server.command("sql", "-w", server.warehouse, "--format", format, "-c", script)
@@ -131,7 +140,8 @@ def test_large_requests_are_refused_before_they_are_read(server):
     host, port = server.url.removeprefix("http://").split(":")
     for path in ["sql", "tables/default/t/rows", "tables/default/t/loads"]:
         with socket.create_connection((host, port)) as raw:
-            raw.sendall(f"POST /api/v1/{path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {1 << 40}\r\n\r\n".encode())
+            head = f"POST /api/v1/{path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {2**40}"
+            raw.sendall(head.encode() + b"\r\n\r\n")
             assert raw.recv(100).startswith(b"HTTP/1.1 413")
     assert "4 MiB" in server.refusal("SELECT 1" + " " * (4 << 20), 413)
 

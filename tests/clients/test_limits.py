@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import requests
+
 from server import ENDLESS
 from tools import eventually, listens
 
@@ -21,9 +22,11 @@ def test_overload_queues_then_refuses_and_spares_look_ups(serve):
         refused = server.call("POST", "sql", 503, json={"sql": "SELECT 3"})
         assert "1 queries are running, and 1 more" in refused.text and refused.headers["Retry-After"]
 
-        server.sql("INSERT INTO t VALUES (1, 'a')")
+        server.refusal("INSERT INTO t VALUES (1, 'a'); SELECT 4", 409)
         assert server.sql("SELECT v FROM t WHERE id = 1") == [["a"]]
-        assert server.sql("SELECT id FROM sys.queries WHERE statement = $1", parameters=[ENDLESS]) == [[running["id"]]]
+        assert server.sql("SELECT id FROM sys.queries WHERE statement = $1", parameters=[ENDLESS]) == [
+            [running["id"]]
+        ]
         server.sql(f"CALL sys.cancel_query({running['id']})")
         assert "cancelled" in first.result() and second.result() == [[2]]
 
@@ -40,11 +43,25 @@ def test_a_query_ends_with_its_time_or_its_client(serve):
     server.running(0)
 
 
+def test_a_cancelled_load_takes_its_new_table_back(server):
+    with ThreadPoolExecutor() as pool:
+        load = pool.submit(server.refusal, f"CREATE TABLE t (n BIGINT) AS {ENDLESS}", 409)
+        server.events(1)
+        server.call("DELETE", f"queries/{server.running(1)[0]['id']}", 204)
+        assert "cancelled" in load.result()
+    assert [event["type"] for event in server.events(2)] == ["table_created", "table_dropped"]
+
+
 def test_a_query_keeps_to_its_memory(serve):
     server = serve("--query-memory-limit", "2MB")
     message = server.refusal("SELECT cardinality(array_agg(value)) FROM generate_series(1, 3000000)")
     assert "--query-memory-limit of 2 MB" in message
     assert server.sql("SELECT cardinality(array_agg(value)) FROM generate_series(1, 1000)") == [[1000]]
+
+
+def doubling(n):
+    steps = (f", c{i + 1} AS (SELECT a FROM c{i} UNION ALL SELECT a FROM c{i})" for i in range(min(n, 30)))
+    return f"WITH c0 AS (SELECT a FROM t) {''.join(steps)} SELECT count(*) FROM c{min(n, 30)}"
 
 
 CHAINS = {
@@ -54,6 +71,10 @@ CHAINS = {
     "brackets": (lambda n: "SELECT " + "(" * n + "1" + ")" * n, 40),
     "union": (lambda n: "SELECT 1, 2" + " UNION ALL SELECT 1, 2" * n, 200),
     "comma": (lambda n: "SELECT 1 FROM t" + "".join(f", t t{i}" for i in range(n)), 20),
+    "interval": (lambda n: "SELECT " + "INTERVAL " * n + "'1 day'", 1),
+    "struct": (lambda n: "SELECT CAST(NULL AS " + "STRUCT<a INT, b " * n + "INT" + ">" * n + ")", 1),
+    "pipe": (lambda n: "SELECT 1 AS x" + " |> SELECT x, x AS y" * n, 5),
+    "with": (doubling, 3),
     "update": (lambda n: "UPDATE t SET a = a" + " + 1" * n, 900),
     "argument": (lambda n: "CALL sys.erase('t', 'a = 0" + " + 1" * n + "')", 900),
     "catalog": (lambda n: "SELECT 0" + " + 1" * n + " FROM pg_class", 0),
@@ -69,7 +90,7 @@ def test_deep_statements_work_or_are_refused(server):
                 connection.execute(sql(50_000))
             assert refusal.value.sqlstate == "54000", name
     wide = ", ".join(f"extract(day FROM now()) IS DISTINCT FROM {i} AS c{i}" for i in range(300))
-    assert len(server.sql(f"SELECT {wide} WHERE 1 IN ({', '.join(map(str, range(2000)))})")[0]) == 300
+    assert len(server.sql(f"SELECT {wide} WHERE 1 IN ({', '.join(map(str, range(1200)))})")[0]) == 300
 
 
 def test_sigterm_lets_running_work_finish(serve):

@@ -17,6 +17,7 @@ import psycopg
 import pymysql
 import pytest
 import requests
+
 from server import ENDLESS
 from tools import eventually
 
@@ -78,7 +79,9 @@ def test_the_log_tells_a_tables_life_in_order(server):
 
 
 def test_what_happened_while_it_was_down_is_told_once(server):
-    server.sql("CREATE TABLE a (n INT); CREATE TABLE b (n INT); INSERT INTO a VALUES (1); INSERT INTO b VALUES (1)")
+    server.sql(
+        "CREATE TABLE a (n INT); CREATE TABLE b (n INT); INSERT INTO a VALUES (1); INSERT INTO b VALUES (1)"
+    )
     before = server.events(4)
     server.kill()
     server.beside("""DROP TABLE a; CREATE TABLE a (n INT);
@@ -86,7 +89,12 @@ def test_what_happened_while_it_was_down_is_told_once(server):
                      CALL sys.expire_snapshots('b', 2, 1)""")
     events = server.start().events(8)
     assert events[:4] == before
-    assert told(events[4:]) == [("table_dropped", "a", None), ("table_created", "a", None), ("committed", "b", 3), ("committed", "b", 4)]
+    assert told(events[4:]) == [
+        ("table_dropped", "a", None),
+        ("table_created", "a", None),
+        ("committed", "b", 3),
+        ("committed", "b", 4),
+    ]
     assert events[6]["expired_unseen"] == 1
 
 
@@ -146,7 +154,9 @@ def test_the_timeline_has_running_failed_and_interrupted_actions(server, store):
         pool.submit(server.sql, f"INSERT INTO t (n) {ENDLESS}")
         [query] = server.running(1)
         assert timeline() == [("insert", "running"), *past]
-        eventually(lambda: server.sql("SELECT to_unixtime(now())")[0][0] * 1000 > query["started_millis"] + 1000)
+        eventually(
+            lambda: server.sql("SELECT to_unixtime(now())")[0][0] * 1000 > query["started_millis"] + 1000
+        )
         timeline()
         server.kill()
     server.start()
@@ -160,13 +170,19 @@ def test_the_timeline_has_running_failed_and_interrupted_actions(server, store):
 
 
 def test_repair_rebuilds_the_index(server, store):
-    server.sql("CREATE TABLE t (n INT); INSERT INTO t VALUES (1); CREATE TABLE u (n INT); CREATE TABLE v (n INT)")
+    server.sql(
+        "CREATE TABLE t (n INT); INSERT INTO t VALUES (1); CREATE TABLE u (n INT); CREATE TABLE v (n INT)"
+    )
     server.events(4)
     index = server.get("tables")
     in_store(store, "DELETE FROM tarn_tables WHERE table_name = 'default.t'")
     in_store(store, "UPDATE tarn_tables SET state = 'garbage'")
     assert server.get("tables") == {"tables": []}
-    assert server.sql("CALL sys.repair()") == [["default", "t", 1, None], ["default", "u", None, None], ["default", "v", None, None]]
+    assert server.sql("CALL sys.repair()") == [
+        ["default", "t", 1, None],
+        ["default", "u", None, None],
+        ["default", "v", None, None],
+    ]
     assert server.get("tables") == index
 
     folder = Path(server.warehouse) / "default.db"
@@ -214,11 +230,25 @@ def test_after_kill_9_under_load_every_write_is_there_once(server):
         assert acknowledged <= stored.keys() and set(stored.values()) == {1}
     assert len(stored) == total
     [[snapshots]] = server.sql("SELECT count(*) FROM `t$snapshots`")
-    assert [event["snapshot_id"] for event in server.events(snapshots + 1)[1:]] == list(range(1, snapshots + 1))
+    assert [event["snapshot_id"] for event in server.events(snapshots + 1)[1:]] == list(
+        range(1, snapshots + 1)
+    )
 
 
 def test_a_store_has_one_server_of_a_known_version(server, store):
-    second = ["serve", "-w", server.warehouse, "--store", store, "--http", "0", "--pg", "off", "--flight", "off"]
+    second = [
+        "serve",
+        "-w",
+        server.warehouse,
+        "--store",
+        store,
+        "--http",
+        "0",
+        "--pg",
+        "off",
+        "--flight",
+        "off",
+    ]
     refusal = server.command(*second, code=1).stderr
     assert "another server" in refusal and "hidden" not in refusal + server.log.read_text()
     server.kill()

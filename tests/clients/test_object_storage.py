@@ -1,14 +1,20 @@
 """Warehouses and single tables on real MinIO."""
 
+import os
 import random
+import subprocess
+import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from pypaimon import CatalogFactory
+
 from relay import Relay
-from server import Server
+from server import Server, environment
+from tools import CHECKOUT
 
 COUNTERS = """CREATE TABLE t (k INT PRIMARY KEY, n INT)
               WITH ('merge-engine' = 'aggregation', 'fields.n.aggregate-function' = 'sum')"""
@@ -42,11 +48,23 @@ def test_a_bucket_holds_a_whole_warehouse(lake, minio, bucket):
     lake.start().sql("INSERT INTO 保险.T VALUES (2, 'c')")
     assert lake.sql("SELECT id FROM 保险.t, 保险.v ORDER BY id") == [[1], [2]]
     assert [event["type"] for event in lake.events(3)] == ["table_created", "committed", "committed"]
-    assert lake.sql("SELECT min(file_path) FROM 保险.`t$files`")[0][0].startswith(f"s3://{bucket}/lake/保险.db/t/day=c/")
+    assert lake.sql("SELECT min(file_path) FROM 保险.`t$files`")[0][0].startswith(
+        f"s3://{bucket}/lake/保险.db/t/day=c/"
+    )
     lake.command("check", "-w", lake.warehouse, "保险.t")
 
-    options = {"metastore": "rest", "uri": lake.url, "warehouse": "tarn", "token.provider": "bear", "token": "any"}
-    options |= {"s3.endpoint": f"http://127.0.0.1:{minio.port}", "s3.region": "us-east-1", "s3.path.style.access": "true"}
+    options = {
+        "metastore": "rest",
+        "uri": lake.url,
+        "warehouse": "tarn",
+        "token.provider": "bear",
+        "token": "any",
+    }
+    options |= {
+        "s3.endpoint": f"http://127.0.0.1:{minio.port}",
+        "s3.region": "us-east-1",
+        "s3.path.style.access": "true",
+    }
     options |= {"s3.access-key": "testkey", "s3.secret-key": "testsecret"}
     lake.sql("CREATE TABLE plain AS SELECT 7 AS id")
     reader = CatalogFactory.create(options).get_table("default.plain").new_read_builder()
@@ -73,7 +91,9 @@ def test_a_write_applies_once_whichever_reply_is_lost(lake, relay):
         return is_first
 
     relay.loses_reply = loses_the_first
-    lake.beside(f"{COUNTERS}; INSERT INTO t VALUES (1, 1); INSERT INTO t VALUES (1, 1); CALL sys.create_tag('t', 'v')")
+    lake.beside(
+        f"{COUNTERS}; INSERT INTO t VALUES (1, 1); INSERT INTO t VALUES (1, 1); CALL sys.create_tag('t', 'v')"
+    )
     assert {"schema-0", "snapshot-2", "commit.lock", "tag-v"} <= {path.rsplit("/")[-1] for path in lost}
     assert lake.beside("SELECT n, (SELECT count(*) FROM `t$snapshots`) AS s FROM t").stdout == "n,s\n2,2\n"
 
@@ -102,7 +122,9 @@ def test_a_store_without_conditions_needs_the_servers_lock(lake, relay, scheme):
 
 def test_large_files_go_in_parts_and_are_read_once(lake, relay):
     randomness = random.Random(1)
-    pq.write_table(pa.table({"b": [randomness.randbytes(1 << 16) for _ in range(300)]}), lake.folder / "big.parquet")
+    pq.write_table(
+        pa.table({"b": [randomness.randbytes(1 << 16) for _ in range(300)]}), lake.folder / "big.parquet"
+    )
     lake.start().sql("CREATE TABLE t AS SELECT * FROM 'big.parquet'")
     assert sum("partNumber" in path for _, path in relay.requests) == 3
 
@@ -124,18 +146,54 @@ def test_a_database_or_a_table_has_a_location_of_its_own(serve, minio, bucket, t
     assert server.beside(everything).stdout == "n\n6\n"
     assert {"cold/a/schema/schema-0", "b/schema/schema-0"} <= set(minio.keys(bucket))
     assert f"'path' = 's3://{bucket}/b'" in server.sql("SHOW CREATE TABLE cold.b")[0][0]
-    assert "overlaps the warehouse" in server.refusal(f"CREATE TABLE d (n INT) LOCATION '{server.warehouse}/x'")
-    assert "register_table" in server.refusal(f"CREATE TABLE d (n INT) LOCATION '{tmp_path}/c'")
+    assert "overlaps the warehouse" in server.refusal(
+        f"CREATE TABLE d (n INT) LOCATION '{server.warehouse}/x'"
+    )
+    assert "already holds a table" in server.refusal(f"CREATE TABLE d (n INT) LOCATION '{tmp_path}/c'")
 
     server.beside("DROP DATABASE cold CASCADE")
     server.refusal("SELECT * FROM cold.b", 404)
     assert minio.keys(f"{bucket}/cold") == []
-    server.sql(f"CALL sys.register_table('b', 's3://{bucket}/b'); CALL sys.register_table('c', '{tmp_path}/c')")
+    server.sql(
+        f"CALL sys.register_table('b', 's3://{bucket}/b'); CALL sys.register_table('c', '{tmp_path}/c')"
+    )
     assert server.sql("SELECT b.n + c.n FROM b, c") == [[5]]
 
 
 def test_wrong_keys_and_buckets_name_their_cause(lake, bucket):
-    assert "NoSuchBucket" in lake.command("sql", "-w", "s3://missing/lake", "-c", "SHOW TABLES", code=1).stderr
+    assert (
+        "NoSuchBucket" in lake.command("sql", "-w", "s3://missing/lake", "-c", "SHOW TABLES", code=1).stderr
+    )
     lake.environment["AWS_SECRET_ACCESS_KEY"] = "wrongsecret"
     refusal = lake.beside("SHOW TABLES", code=1).stderr
     assert bucket in refusal and "the keys" in refusal and "wrongsecret" not in refusal
+
+
+def test_the_table_and_sql_suites_pass_on_minio(minio, bucket):
+    """The tests that fork a table for each of thousands of cases stay in memory."""
+    suites = ["--test", "table", "--test", "cli", "--"]
+    suites += "sqllogic simulation altered clustering crashes history lifecycle maintenance scans".split()
+    variables = environment(minio.variables() | {"TARN_TEST_BUCKET": bucket})
+    variables |= {name: os.environ[name] for name in ["TARN_TOOLS", "TARN_SHARED"] if name in os.environ}
+    command = ["cargo", "test", "--locked", "--workspace", "--no-fail-fast", *suites]
+    ran = subprocess.run(command, cwd=CHECKOUT, env=variables, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    assert any(key.endswith("/t/snapshot/snapshot-1") for key in minio.keys(bucket))
+
+
+def test_commits_and_look_ups_make_few_requests(lake, relay):
+    lake.start().sql(f"{COUNTERS}; INSERT INTO t VALUES (1, 1)")
+
+    def requests_of(sql):
+        """The fewest of several runs, since the server also polls."""
+        counts = []
+        for _ in range(5):
+            time.sleep(0.3)
+            relay.requests.clear()
+            lake.sql(sql)
+            counts.append(list(relay.requests))
+        fewest = min(counts, key=len)
+        return Counter("LIST" if "list-type" in path else method for method, path in fewest)
+
+    assert requests_of("SELECT n FROM t WHERE k = 1") == {"GET": 3, "HEAD": 2}
+    assert requests_of("INSERT INTO t VALUES (1, 1)") == {"GET": 9, "HEAD": 8, "PUT": 7, "POST": 1}

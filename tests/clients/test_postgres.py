@@ -7,6 +7,7 @@ import pandas as pd
 import psycopg
 import pytest
 import sqlalchemy as sa
+
 from server import ENDLESS
 from tools import java, tool
 
@@ -70,7 +71,9 @@ def test_every_type_comes_back_as_it_was_sent(server, binary):
         for number, (kind, values) in enumerate(VALUES.items()):
             cursor.execute(f"CREATE TABLE t{number} (n INT, v {kind})")
             cursor.executemany(f"INSERT INTO t{number} VALUES (%s, {place})", enumerate([*values, None]))
-            assert [v for (v,) in cursor.execute(f"SELECT v FROM t{number} ORDER BY n")] == [*values, None], kind
+            assert [v for (v,) in cursor.execute(f"SELECT v FROM t{number} ORDER BY n")] == [*values, None], (
+                kind
+            )
             for n, value in enumerate(values if "ARRAY" not in kind else []):
                 found = cursor.execute(f"SELECT n FROM t{number} WHERE v = {place}", [value]).fetchall()
                 assert found == [(n,)], kind
@@ -84,12 +87,23 @@ def test_parameters_work_wherever_values_do(server):
             return connection.execute(sql, values, prepare=True).fetchall()
 
         for no in [1, "1", 1]:
-            assert ask("SELECT premium FROM policy WHERE company = %s AND no = %s", "泰康", no) == [(Decimal("12.5"),)]
-        assert ask("SELECT no FROM policy WHERE no < %s ORDER BY no LIMIT %s OFFSET %s", "10", "1", 1) == [(2,)]
+            assert ask("SELECT premium FROM policy WHERE company = %s AND no = %s", "泰康", no) == [
+                (Decimal("12.5"),)
+            ]
+        assert ask("SELECT no FROM policy WHERE no < %s ORDER BY no LIMIT %s OFFSET %s", "10", "1", 1) == [
+            (2,)
+        ]
         assert ask("SELECT no FROM policy WHERE no = ANY(%s)", [2, 3]) == [(2,)]
         assert ask("SELECT no FROM policy WHERE company = ANY(%s)", ["b", 'x,"y']) == [(2,)]
+        for factor in map(Decimal, ["1", "1.5", "1.2345678901234567890123E-7"]):
+            assert ask("SELECT 10 * %s", factor) == [(10 * factor,)]
+        numbers = [ask("SELECT attnum FROM pg_attribute WHERE attname = %s", name) for name in ["x", "since"]]
+        assert numbers == [[], [(4,)]]
         assert ask("SELECT %s::text, %s", -5, "{a}") == [("-5", "{a}")]
-        assert connection.execute("UPDATE policy SET premium = %s WHERE no > %s", [Decimal("-1.5"), 0]).rowcount == 2
+        assert (
+            connection.execute("UPDATE policy SET premium = %s WHERE no > %s", [Decimal("-1.5"), 0]).rowcount
+            == 2
+        )
         assert ask("SELECT sum(premium) FROM policy VERSION AS OF %s", 1) == [(Decimal("12.5"),)]
         assert ask("CALL sys.create_tag(%s, %s)", "policy", "v1")
         assert connection.execute("SHOW search_path").fetchall() == [("dw",)]
@@ -128,6 +142,20 @@ def test_a_rollback_never_pretends(server):
     assert server.sql("SELECT * FROM t") == [[1]]
 
 
+def test_settings_last_as_long_as_they_should(server):
+    server.sql("CREATE DATABASE dw; CREATE TABLE dw.t (a INT)")
+    with server.connect(dbname="dw", options="-c default_transaction_read_only=t") as connection:
+        connection.execute("BEGIN; SET LOCAL search_path TO 'default'; SET LOCAL timezone = '+08:00'; COMMIT")
+        assert connection.execute("SELECT current_schema, current_setting('TimeZone')").fetchall() == [
+            ("dw", "UTC")
+        ]
+        connection.execute("SET default_transaction_read_only = off; INSERT INTO t VALUES (1)")
+        for guard in ["BEGIN; BEGIN READ ONLY", "COMMIT; USE default; DISCARD ALL"]:
+            with pytest.raises(psycopg.Error, match="read-only"):
+                connection.execute(f"{guard}; INSERT INTO t VALUES (2)")
+        assert connection.execute("SELECT * FROM t").fetchall() == [(1,)]
+
+
 def test_a_statement_can_be_cancelled(server):
     with server.connect() as connection, ThreadPoolExecutor() as pool:
         query = pool.submit(connection.execute, ENDLESS)
@@ -154,11 +182,15 @@ def test_sqlalchemy_and_pandas_read_write_and_reflect(server):
     policy = sa.Table("policy", sa.MetaData(), schema="dw", autoload_with=engine)
     assert [column.name for column in policy.primary_key] == ["company", "no"]
     assert (str(policy.c.Premium.type), policy.c.Premium.comment) == ("NUMERIC(10, 2)", "保费")
-    assert pd.read_sql(sa.select(policy.c.no).where(policy.c.company == "泰康").limit(5), engine).no.tolist() == [1]
+    assert pd.read_sql(
+        sa.select(policy.c.no).where(policy.c.company == "泰康").limit(5), engine
+    ).no.tolist() == [1]
     assert pd.read_sql_table("policy", engine, schema="dw").sort_values("no").open.tolist() == [True, False]
 
     times = pd.to_datetime(["2026-03-01 08:00:00.5", None])
-    frame = pd.DataFrame({"Id": [1, 2], "name": ["it's", None], "x": [0.1, None], "at": times, "ok": [True, False]})
+    frame = pd.DataFrame(
+        {"Id": [1, 2], "name": ["it's", None], "x": [0.1, None], "at": times, "ok": [True, False]}
+    )
     for mode in ["fail", "replace"]:
         frame.to_sql("frame", engine, index=False, if_exists=mode)
     pd.testing.assert_frame_equal(pd.read_sql("SELECT * FROM frame ORDER BY id", engine), frame)

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 import pytest
 from pypaimon import CatalogFactory, Schema
+
 from tools import installed, java
 
 SCHEMA = pa.schema([pa.field("id", pa.int32(), nullable=False), ("name", pa.string())])
@@ -10,7 +11,13 @@ SCHEMA = pa.schema([pa.field("id", pa.int32(), nullable=False), ("name", pa.stri
 
 @pytest.fixture
 def catalog(server):
-    options = {"metastore": "rest", "uri": server.url, "warehouse": "tarn", "token.provider": "bear", "token": "any"}
+    options = {
+        "metastore": "rest",
+        "uri": server.url,
+        "warehouse": "tarn",
+        "token.provider": "bear",
+        "token": "any",
+    }
     return CatalogFactory.create(options)
 
 
@@ -81,7 +88,9 @@ def test_a_commit_must_follow_the_newest_snapshot(server):
 
 
 def test_javas_rest_client_works(server):
-    server.sql("CREATE TABLE ours (id INT); INSERT INTO ours VALUES (7); CREATE VIEW seen AS SELECT id FROM ours")
+    server.sql(
+        "CREATE TABLE ours (id INT); INSERT INTO ours VALUES (7); CREATE VIEW seen AS SELECT id FROM ours"
+    )
     assert java(installed("java-paimon.sh", "2.1.0"), "Rest.java", server.url).endswith("done\n")
     assert server.sql("SELECT * FROM dw.renamed ORDER BY id") == [[None, 1, "a/b", "one"]]
     assert server.sql("SELECT * FROM dw.w") == [[1]]

@@ -33,7 +33,15 @@ def tool(name):
 
 
 def java(class_path, source, *arguments):
-    command = ["java", "-ea", "-XX:TieredStopAtLevel=1", "-cp", class_path, HERE / "java" / source, *arguments]
+    command = [
+        "java",
+        "-ea",
+        "-XX:TieredStopAtLevel=1",
+        "-cp",
+        class_path,
+        HERE / "java" / source,
+        *arguments,
+    ]
     ran = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"LC_ALL": "C.UTF-8"})
     assert ran.returncode == 0, ran.stdout + ran.stderr
     return ran.stdout

@@ -237,6 +237,21 @@ impl Catalog {
         Ok(())
     }
 
+    /// Runs the first load of a table that was made for it. If that fails or is dropped, so is the table.
+    pub async fn fill_new_table<T>(
+        &self,
+        name: &TableName,
+        load: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let mut unless_finished = TakeBack(Some((self.clone(), name.clone())));
+        let outcome = load.await;
+        if outcome.is_err() {
+            drop(self.drop_table_if_unused(name).await);
+        }
+        unless_finished.0 = None;
+        outcome
+    }
+
     /// Takes back a table that was created for a load which failed, unless anything was committed to it.
     pub async fn drop_table_if_unused(&self, name: &TableName) -> Result<()> {
         let Found { name, folder, is_linked } = self.locate(name).await?;
@@ -254,6 +269,18 @@ impl Catalog {
         drop(lock);
         self.notice(&[name]).await;
         Ok(())
+    }
+}
+
+struct TakeBack(Option<(Catalog, TableName)>);
+
+impl Drop for TakeBack {
+    fn drop(&mut self) {
+        if let Some(((catalog, name), threads)) =
+            self.0.take().zip(tokio::runtime::Handle::try_current().ok())
+        {
+            threads.spawn(async move { catalog.drop_table_if_unused(&name).await });
+        }
     }
 }
 

@@ -99,10 +99,9 @@ impl Load {
             Err(error) if error.kind() == ErrorKind::NotFound => self.create_table(catalog, &files).await?,
             table => (table?, false),
         };
-        let outcome = self.apply(catalog, table, &files, catalog.runtime().threads()).await;
-        if outcome.is_err() && created_table {
-            drop(catalog.drop_table_if_unused(&self.table).await);
-        }
+        let load = Box::pin(self.apply(catalog, table, &files, catalog.runtime().threads()));
+        let outcome =
+            if created_table { catalog.fill_new_table(&self.table, load).await } else { load.await };
         outcome.map(|report| Report { created_table, ..report })
     }
 

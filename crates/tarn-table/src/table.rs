@@ -80,15 +80,13 @@ impl Table {
     }
 
     fn new(name: &str, storage: Storage, runtime: Arc<Runtime>, layout: impl Into<Arc<Layout>>) -> Self {
-        let layout = layout.into();
-        let schemas = HashMap::from([(layout.schema.id, Arc::new(layout.schema.clone()))]);
         Self {
             name: name.into(),
             storage,
             runtime,
-            layout,
+            layout: layout.into(),
             pinned: None,
-            other_schemas: Arc::new(Mutex::new(schemas)),
+            other_schemas: Arc::default(),
         }
     }
 
@@ -199,7 +197,11 @@ impl Table {
         if let Some(schema) = known().get(&id) {
             return Ok(schema.clone());
         }
-        let schema = Arc::new(load_schema(&self.storage, id).await?);
+        let schema = Arc::new(if id == self.schema().id {
+            self.schema().clone()
+        } else {
+            load_schema(&self.storage, id).await?
+        });
         known().insert(id, schema.clone());
         Ok(schema)
     }

@@ -1,16 +1,20 @@
-//! An in-memory object store that fails at a chosen request.
+//! An object store that fails at a chosen request. It is in memory, or in the [`test_bucket`] if there is one.
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use futures::stream::{BoxStream, StreamExt};
+use futures::stream::{BoxStream, StreamExt, TryStreamExt};
+use object_store::aws::AmazonS3Builder;
 use object_store::memory::InMemory;
 use object_store::path::Path;
+use object_store::prefix::PrefixStore;
 use object_store::{
     CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
     ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
+
+use crate::test_bucket;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Fault {
@@ -36,10 +40,22 @@ struct State {
     struck: Option<Fault>,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub struct FaultyStore {
-    files: Arc<InMemory>,
+    files: Arc<dyn ObjectStore>,
     state: Arc<Mutex<State>>,
+}
+
+impl Default for FaultyStore {
+    fn default() -> Self {
+        let in_bucket = test_bucket().map(|url| {
+            let client =
+                AmazonS3Builder::from_env().with_allow_http(true).with_url(&url).build().expect("a client");
+            Arc::new(PrefixStore::new(client, url.rsplit('/').next().unwrap_or_default()))
+                as Arc<dyn ObjectStore>
+        });
+        Self { files: in_bucket.unwrap_or_else(|| Arc::new(InMemory::new())), state: Arc::default() }
+    }
 }
 
 impl FaultyStore {
@@ -58,8 +74,16 @@ impl FaultyStore {
     }
 
     /// An independent copy of the files.
-    pub fn fork(&self) -> Self {
-        Self { files: Arc::new(self.files.fork()), state: Arc::default() }
+    pub async fn fork(&self) -> Self {
+        let fork = Self::default();
+        let copy = |file: ObjectMeta| {
+            let (from, to) = (&self.files, &fork.files);
+            async move {
+                to.put(&file.location, from.get(&file.location).await?.bytes().await?.into()).await.map(drop)
+            }
+        };
+        self.files.list(None).try_for_each_concurrent(8, copy).await.expect("copying the files");
+        fork
     }
 
     async fn request<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {

@@ -11,4 +11,4 @@ pub use faulty_store::{Fault, FaultyStore};
 pub use java::JavaPaimon;
 pub use json::{assert_same_rows, json_lines, json_rows};
 pub use model::{Change, Engine, Function, Group, Model, Row};
-pub use outside::{copy_folder, shared};
+pub use outside::{copy_folder, shared, test_bucket};

@@ -36,3 +36,13 @@ pub fn copy_folder(from: &Path, to: &Path) {
         }
     }
 }
+
+/// A new folder's URL in the bucket `$TARN_TEST_BUCKET`, if that is set. The `AWS_*` variables must then give
+/// an endpoint and keys, so that no client goes looking for others.
+pub fn test_bucket() -> Option<String> {
+    let bucket = std::env::var("TARN_TEST_BUCKET").ok()?;
+    for name in ["AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"] {
+        assert!(std::env::var_os(name).is_some(), "TARN_TEST_BUCKET needs {name}");
+    }
+    Some(format!("s3://{bucket}/{:x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0)))
+}

@@ -73,6 +73,17 @@ public class Jdbc {
         connection.createStatement().execute("ALTER TABLE policy ADD COLUMN extra INT");
         expect("[17 null]", rows(select.executeQuery(), "no", "extra"));
 
+        var at = java.sql.Timestamp.valueOf("2026-03-01 08:00:00.12");
+        connection.createStatement().execute("CREATE TABLE times (plain TIMESTAMP, zoned TIMESTAMP_LTZ)");
+        var times = connection.prepareStatement("INSERT INTO times VALUES (?, ?)");
+        times.setTimestamp(1, at);
+        times.setTimestamp(2, at);
+        times.execute();
+        var both = connection.prepareStatement("SELECT * FROM times WHERE plain = ? AND zoned = ?");
+        both.setTimestamp(1, at);
+        both.setTimestamp(2, at);
+        expect("[%s %s]".formatted(at, at), rows(both.executeQuery(), "plain", "zoned"));
+
         var zoned = connection.createStatement().executeQuery("SELECT CAST('2026-03-01 08:00:00' AS TIMESTAMP_LTZ)");
         zoned.next();
         expect("2026-03-01T00:00:00Z", zoned.getTimestamp(1).toInstant());

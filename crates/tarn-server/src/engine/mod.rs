@@ -24,7 +24,7 @@ use tokio_util::task::TaskTracker;
 
 pub(crate) use relations::Relation;
 pub(crate) use results::{Batches, off_thread};
-pub(crate) use statements::{Answer, MAX_SQL_BYTES, SharedSession, split};
+pub(crate) use statements::{Answer, MAX_SQL_BYTES, SharedSession, after_writes, split};
 
 use crate::ServerSettings;
 use lane::Lane;

@@ -37,6 +37,15 @@ impl Answer {
     }
 }
 
+/// "Nothing was done, so try again" is not true of a request whose earlier statements have written.
+pub(crate) fn after_writes(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::Busy => Error::new(ErrorKind::Cancelled, error.message())
+            .with_help("the statements before it stay committed"),
+        _ => error,
+    }
+}
+
 pub(crate) fn split(script: &str) -> Result<Vec<Statement>> {
     if script.len() > MAX_SQL_BYTES {
         return Err(Error::new(
@@ -71,7 +80,7 @@ impl Engine {
         session: &SharedSession,
         query: Statement,
     ) -> Result<SchemaRef> {
-        let (mut session, work) = (session.clone().lock_owned().await, Work::read(query.text(), true));
+        let (mut session, work) = (session.clone().lock_owned().await, Work::read(query.text(), false));
         let planning = async move {
             if session.purpose(&query)?.effect == Effect::Reads
                 && let Outcome::Rows(rows) = session.run(query).await?

@@ -71,12 +71,8 @@ async fn ingest(
         }
         opened => (opened?, false),
     };
-    let outcome =
-        write(catalog, &table, !is_new && wanted.if_exists() == TableExistsOption::Replace, messages).await;
-    if outcome.is_err() && is_new {
-        drop(catalog.drop_table_if_unused(name).await);
-    }
-    outcome
+    let load = write(catalog, &table, !is_new && wanted.if_exists() == TableExistsOption::Replace, messages);
+    if is_new { catalog.fill_new_table(name, load).await } else { load.await }
 }
 
 fn columns_of(schema: &Schema) -> Result<Vec<Field>> {

@@ -10,9 +10,12 @@ mod statements;
 use std::sync::Arc;
 
 use arrow_flight::flight_service_server::FlightServiceServer;
+use axum::body::Body;
+use axum::middleware;
 use tarn_catalog::Principal;
 use tarn_table::{Error, ErrorKind, Result};
 use tokio::net::TcpListener;
+use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Code, Request, Status};
@@ -33,12 +36,19 @@ pub(crate) async fn serve(listener: TcpListener, engine: Arc<Engine>) {
     let service =
         FlightServiceServer::new(Flight { engine, results }).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+    let routes = Routes::new(service).into_axum_router().layer(middleware::map_request(guard_upload));
     let server = Server::builder()
-        .add_service(service)
+        .add_routes(routes.into())
         .serve_with_incoming_shutdown(incoming, draining.cancelled_owned());
     if let Err(cause) = server.await {
         log(format!("error: Flight SQL has stopped: {cause}"));
     }
+}
+
+/// Left alone, tonic takes an upload that its client cancelled for one that is whole, and half of it would be
+/// committed. This makes a break an error of our own, and ends an upload that stalls.
+async fn guard_upload(request: axum::extract::Request) -> axum::extract::Request {
+    request.map(|body| Body::from_stream(crate::http::chunks(body, u64::MAX)))
 }
 
 /// Who makes a call, and with which settings.

@@ -17,7 +17,7 @@ use tarn_sql::{Effect, Parameter, Statement};
 use tarn_table::{Error, ErrorKind, Result};
 
 use super::{Call, Flight};
-use crate::engine::{Answer, Batches, split};
+use crate::engine::{Answer, Batches, after_writes, split};
 use crate::{locked, random_bytes};
 
 /// A result that nobody fetches holds a turn.
@@ -104,10 +104,14 @@ impl Flight {
             )
             .with_help("put it in the same call as the query, or send the header database or time-zone"));
         }
-        for statement in statements {
-            self.engine.run(&call.caller, &session, statement).await?.answer.finish().await?;
+        let (mut answer, mut has_written) = (Answer::Done { message: String::new(), rows: 0 }, false);
+        for statement in statements.into_iter().chain([last]) {
+            answer.finish().await?;
+            let reply = self.engine.run(&call.caller, &session, statement).await;
+            let reply = reply.map_err(|error| if has_written { after_writes(error) } else { error })?;
+            (answer, has_written) = (reply.answer, has_written || reply.effect == Effect::Writes);
         }
-        Ok(self.engine.run(&call.caller, &session, last).await?.answer)
+        Ok(answer)
     }
 
     /// Once for each row of values, or if none is sent, once. Each run is a commit of its own.
@@ -118,11 +122,19 @@ impl Flight {
         values: impl Stream<Item = Result<RecordBatch>>,
     ) -> Result<u64> {
         let (mut values, mut changed, mut has_values) = (std::pin::pin!(values), 0, false);
+        let mut runs = 0;
         while let Some(batch) = values.try_next().await? {
             has_values |= batch.num_columns() > 0;
             for row in rows_of(&batch).filter(|_| has_values).collect::<Vec<_>>() {
                 handle.values = row?;
-                changed += self.run(call, &handle).await?.finish().await?;
+                if runs == 0 && split(&handle.sql)?.len() > 1 {
+                    return Err(Error::invalid("a statement that runs for rows of values must be alone"));
+                }
+                let answer = self
+                    .run(call, &handle)
+                    .await
+                    .map_err(|error| if runs > 0 { after_writes(error) } else { error })?;
+                (changed, runs) = (changed + answer.finish().await?, runs + 1);
             }
         }
         if has_values { Ok(changed) } else { self.run(call, &handle).await?.finish().await }

@@ -22,7 +22,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
 pub(crate) use failure::{Failure, status_of};
-pub(crate) use request::{JsonBody, Parameters, PathParts};
+pub(crate) use request::{JsonBody, Parameters, PathParts, chunks};
 
 use crate::delivery::Deliveries;
 use crate::engine::Engine;
@@ -31,7 +31,7 @@ pub(crate) struct Api {
     pub(crate) engine: Arc<Engine>,
     deliveries: Deliveries,
     sessions: sql::Sessions,
-    /// Kilobytes of pushed rows that may be in memory.
+    /// Bytes of pushed rows that may be in memory.
     push_room: Semaphore,
 }
 
@@ -41,7 +41,7 @@ type Answer<T> = Result<T, Failure>;
 pub(crate) async fn serve(listener: TcpListener, engine: Arc<Engine>, deliveries: Deliveries) {
     let draining = engine.draining.clone();
     let push_room =
-        Semaphore::new((engine.catalog.runtime().memory_limit() / 16).max(rows::MAX_PUSH_BYTES) >> 10);
+        Semaphore::new((engine.catalog.runtime().memory_limit() / 16).max(2 * rows::MAX_PUSH_BYTES));
     let api = Arc::new(Api { engine, deliveries, sessions: Default::default(), push_room });
     let table = |rest: &str| format!("/api/v1/tables/{{database}}/{{table}}{rest}");
     let router = Router::new()

@@ -37,7 +37,7 @@ pub(super) fn stated_length(headers: &HeaderMap, limit: u64) -> Result<Option<u6
     if stated > Some(limit) { Err(too_large(limit)) } else { Ok(stated) }
 }
 
-fn chunks(body: Body, limit: u64) -> BoxStream<'static, Result<Bytes>> {
+pub(crate) fn chunks(body: Body, limit: u64) -> BoxStream<'static, Result<Bytes>> {
     let next = move |(mut chunks, seen): (axum::body::BodyDataStream, u64)| async move {
         let chunk = tokio::time::timeout(SILENCE, chunks.try_next()).await;
         let chunk = chunk
@@ -50,7 +50,7 @@ fn chunks(body: Body, limit: u64) -> BoxStream<'static, Result<Bytes>> {
     stream::try_unfold((body.into_data_stream(), 0), next).boxed()
 }
 
-pub(super) async fn whole(body: Body, limit: usize) -> Result<Bytes> {
+async fn whole(body: Body, limit: usize) -> Result<Bytes> {
     Ok(chunks(body, limit as u64).try_collect::<BytesMut>().await?.freeze())
 }
 

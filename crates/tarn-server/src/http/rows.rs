@@ -9,6 +9,7 @@ use axum::extract::{RawQuery, State};
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
+use bytes::{Bytes, BytesMut};
 use futures::TryStreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -16,8 +17,9 @@ use tarn_catalog::{TableName, WriteKey};
 use tarn_ingest::{Load, Report};
 use tarn_sql::{OutputFormat, RowWriter};
 use tarn_table::{Comparison, Error, ErrorKind, Predicate, Result, Table, conform, datum_at, same_name};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::request::{BlockingBody, NamedTable, stated_length, whole};
+use super::request::{BlockingBody, NamedTable, chunks, stated_length};
 use super::{Answer, Parameters, Shared};
 use crate::engine::{Caller, Work};
 use crate::{hex, sha256};
@@ -45,12 +47,7 @@ pub(super) async fn look_up(
         }
         let mut object = Vec::new();
         let mut writer = RowWriter::new(&mut object, OutputFormat::JsonLines, scan.schema()?)?;
-        scan.stream()
-            .await?
-            .try_collect::<Vec<_>>()
-            .await?
-            .iter()
-            .try_for_each(|batch| writer.write(batch))?;
+        scan.look_up().await?.iter().try_for_each(|batch| writer.write(batch))?;
         writer.finish().map(|()| object)
     };
     let object = api.engine.look_up(&caller, Box::pin(find)).await?;
@@ -134,6 +131,20 @@ fn report_json(report: &Report) -> Value {
     })
 }
 
+/// Room is taken as bytes arrive, so a slow sender holds only what it has sent.
+async fn receive(body: Body, room: &Semaphore) -> Result<(Bytes, Vec<SemaphorePermit<'_>>)> {
+    let (mut chunks, mut bytes, mut taken) =
+        (chunks(body, MAX_PUSH_BYTES as u64), BytesMut::new(), Vec::new());
+    while let Some(chunk) = chunks.try_next().await? {
+        taken.push(room.try_acquire_many(chunk.len() as u32).map_err(|_| {
+            Error::new(ErrorKind::Busy, "the server is busy: its memory for pushed rows is full")
+                .with_help("nothing was done; try again later")
+        })?);
+        bytes.extend_from_slice(&chunk);
+    }
+    Ok((bytes.freeze(), taken))
+}
+
 pub(super) async fn push(
     State(api): Shared,
     Extension(caller): Extension<Caller>,
@@ -143,13 +154,12 @@ pub(super) async fn push(
     headers: HeaderMap,
     body: Body,
 ) -> Answer<Json<Value>> {
-    let (mut load, length) = (options.into_load(&name)?, stated_length(&headers, MAX_PUSH_BYTES as u64)?);
+    stated_length(&headers, MAX_PUSH_BYTES as u64)?;
+    let mut load = options.into_load(&name)?;
     let key = headers.get(KEY_HEADER).map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
     let (engine, work) = (api.engine.clone(), Work::write("push", &name, true));
     let report = engine.perform(&caller, work, async move {
-        let _room =
-            api.push_room.acquire_many(length.unwrap_or(MAX_PUSH_BYTES as u64).div_ceil(1024) as u32).await;
-        let bytes = whole(body, MAX_PUSH_BYTES).await?;
+        let (bytes, _room) = receive(body, &api.push_room).await?;
         let digest = || {
             hex(sha256(&[sha256(&bytes).as_ref(), query.unwrap_or_default().as_bytes()].concat()).as_ref())
         };

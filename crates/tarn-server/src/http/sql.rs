@@ -9,14 +9,15 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use axum::{Extension, Json};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tarn_catalog::Principal;
-use tarn_sql::Parameter;
+use tarn_sql::{Effect, Parameter};
 use tarn_table::{Error, ErrorKind, Result};
 
 use super::formats::{Format, respond};
 use super::{Answer, JsonBody, PathParts, Shared};
-use crate::engine::{Caller, SharedSession, split};
+use crate::engine::{Caller, SharedSession, after_writes, split};
 use crate::{hex, locked, random_bytes};
 
 const IDLE_LIMIT: Duration = Duration::from_secs(12 * 3600);
@@ -79,7 +80,7 @@ pub(super) async fn close_session(
 pub(super) struct SqlRequest {
     sql: String,
     #[serde(default)]
-    parameters: Vec<Value>,
+    parameters: Vec<Box<RawValue>>,
     format: Option<Format>,
     session: Option<String>,
     database: Option<String>,
@@ -87,14 +88,19 @@ pub(super) struct SqlRequest {
     timeout_ms: Option<std::num::NonZeroU64>,
 }
 
-fn parameter(value: &Value) -> Parameter {
-    match value {
-        Value::Null => Parameter::Null,
-        Value::Bool(flag) => Parameter::Boolean(*flag),
-        Value::Number(number) => Parameter::Exact(number.to_string()),
-        Value::String(text) => Parameter::Text(text.clone()),
-        Value::Array(items) => Parameter::Array(items.iter().map(parameter).collect()),
-        Value::Object(_) => Parameter::Text(value.to_string()),
+/// From its text, since a number would lose digits as a float.
+fn parameter(raw: &RawValue) -> Parameter {
+    let text = raw.get();
+    match serde_json::from_str(text) {
+        Ok(Value::Null) => Parameter::Null,
+        Ok(Value::Bool(flag)) => Parameter::Boolean(flag),
+        Ok(Value::Number(_)) if text.contains(['e', 'E']) => Parameter::Float(text.into()),
+        Ok(Value::Number(_)) => Parameter::Exact(text.into()),
+        Ok(Value::String(text)) => Parameter::Text(text),
+        Ok(Value::Array(_)) if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(text) => {
+            Parameter::Array(items.into_iter().map(parameter).collect())
+        }
+        _ => Parameter::Text(text.into()),
     }
 }
 
@@ -116,8 +122,13 @@ pub(super) async fn run(
         None => api.engine.new_session(request.database.as_deref(), request.time_zone.as_deref()).await?,
     };
     let (statements, parameters) =
-        (split(&request.sql)?, Vec::from_iter(request.parameters.iter().map(parameter)));
+        (split(&request.sql)?, Vec::from_iter(request.parameters.iter().map(|raw| parameter(raw))));
     let wanted = statements.iter().map(|statement| statement.parameter_count()).max().unwrap_or(0);
+    if statements.iter().filter(|statement| statement.parameter_count() > 0).count() > 1 {
+        return Err(Error::invalid("only one statement of a script may have parameters")
+            .with_help("send each by itself")
+            .into());
+    }
     if wanted != parameters.len() {
         return Err(Error::invalid(format!(
             "the SQL has {wanted} parameters, but {} values",
@@ -125,12 +136,16 @@ pub(super) async fn run(
         ))
         .into());
     }
-    let (count, mut warnings) = (statements.len(), Vec::new());
+    let (count, mut warnings, mut has_written) = (statements.len(), Vec::new(), false);
     for (number, statement) in (1..).zip(statements) {
-        let within =
-            |error: Error| if count > 1 { error.within(format!("statement {number}")) } else { error };
+        let was_written = has_written;
+        let within = |error: Error| {
+            let error = if was_written { after_writes(error) } else { error };
+            if count > 1 { error.within(format!("statement {number}")) } else { error }
+        };
         let mut reply =
             api.engine.run(&caller, &session, statement.bind(&parameters)?).await.map_err(within)?;
+        has_written |= reply.effect == Effect::Writes;
         warnings.append(&mut reply.warnings);
         if number == count {
             let database = session.lock().await.database().to_owned();

@@ -9,9 +9,10 @@ use tarn_table::{Error, ErrorKind, Result};
 use tokio::sync::mpsc;
 
 use super::catalog;
-use super::control::{Control, Settings, Transaction};
+use super::control::{Control, Transaction};
 use super::cursor::{Cursor, push_tag};
 use super::extended::Extended;
+use super::settings::Settings;
 use super::wire::Outgoing;
 use crate::engine::{Answer, Caller, Engine, SharedSession, split};
 

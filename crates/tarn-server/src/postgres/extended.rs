@@ -1,7 +1,7 @@
 //! Prepared statements and portals. A statement is planned each time it runs, with its values in place.
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use pgwire::messages::data::{NoData, ParameterDescription};
 use pgwire::messages::extendedquery::{
@@ -18,6 +18,7 @@ use super::cursor::push_tag;
 use super::parameters;
 use super::types::{Column, PgType};
 use crate::engine::split;
+use crate::locked;
 
 const MAX_NAMED: usize = 10_000;
 const STATEMENT: u8 = b'S';
@@ -26,6 +27,7 @@ const STATEMENT: u8 = b'S';
 pub(super) struct Extended {
     pub(super) statements: HashMap<String, Arc<Prepared>>,
     portals: HashMap<String, Portal>,
+    pub(super) is_jdbc: bool,
 }
 
 pub(super) struct Prepared {
@@ -33,8 +35,8 @@ pub(super) struct Prepared {
     routed: Option<Routed>,
     /// 0 where the client named none.
     types: Vec<u32>,
-    /// As the client was told. It will decode later results so, without asking again.
-    columns: OnceLock<Option<Vec<Column>>>,
+    /// As the client was last told, if it has asked. Unless it asks again, it will decode results so.
+    columns: Mutex<Option<Option<Vec<Column>>>>,
 }
 
 struct Portal {
@@ -87,23 +89,27 @@ impl Extended {
             types.len().max(statement.as_ref().map_or(0, |statement| statement.parameter_count())),
             0,
         );
-        let prepared = Prepared { routed: statement.map(Routed::of), types, columns: OnceLock::new() };
+        let prepared = Prepared { routed: statement.map(Routed::of), types, columns: Mutex::default() };
         self.statements.insert(message.name.unwrap_or_default(), Arc::new(prepared));
         Ok(())
     }
 
-    fn bind(&mut self, message: Bind) -> Result<()> {
+    fn bind(&mut self, message: Bind, zone: &str) -> Result<()> {
         self.check_room()?;
         let prepared = self.statement(&message.statement_name.unwrap_or_default())?;
         if message.parameters.len() != prepared.types.len() {
             let (wanted, given) = (prepared.types.len(), message.parameters.len());
             return Err(Error::invalid(format!("the statement has {wanted} parameters, but {given} values")));
         }
-        let decode = |(position, (bytes, oid)): (usize, (&Option<bytes::Bytes>, &u32))| {
-            let is_binary = super::cursor::is_binary(&message.parameter_format_codes, position);
-            parameters::decode(*oid, is_binary, bytes.as_deref())
-                .map_err(|error| error.within(format!("parameter {}", position + 1)))
-        };
+        let decode =
+            |(position, (bytes, oid)): (usize, (&Option<bytes::Bytes>, &u32))| {
+                let is_binary = super::cursor::is_binary(&message.parameter_format_codes, position);
+                parameters::decode(*oid, is_binary, bytes.as_deref())
+                    .and_then(|value| {
+                        if self.is_jdbc && *oid == 0 { super::jdbc::typed(value, zone) } else { Ok(value) }
+                    })
+                    .map_err(|error| error.within(format!("parameter {}", position + 1)))
+            };
         let parameters =
             message.parameters.iter().zip(&prepared.types).enumerate().map(decode).collect::<Result<_>>()?;
         let portal =
@@ -137,7 +143,10 @@ impl Connection<'_> {
                 .parse(parse)
                 .map(|()| self.out.push(Backend::ParseComplete(ParseComplete::new()))),
             Frontend::Bind(bind) => {
-                self.extended.bind(bind).map(|()| self.out.push(Backend::BindComplete(BindComplete::new())))
+                let session = self.session.lock().await;
+                self.extended
+                    .bind(bind, session.time_zone())
+                    .map(|()| self.out.push(Backend::BindComplete(BindComplete::new())))
             }
             Frontend::Describe(describe) if describe.target_type == STATEMENT => {
                 self.describe_statement(&describe.name.unwrap_or_default()).await
@@ -176,7 +185,7 @@ impl Connection<'_> {
                 columns = Some(cursor.columns);
             }
         }
-        match prepared.columns.get_or_init(|| columns) {
+        match locked(&prepared.columns).insert(columns) {
             Some(columns) => super::cursor::describe(columns, &[], self.out),
             None => self.out.push(Backend::NoData(NoData::new())),
         }
@@ -187,11 +196,12 @@ impl Connection<'_> {
     async fn describe_portal(&mut self, name: String) -> Result<()> {
         let mut portal = self.extended.take_portal(&name)?;
         if portal.outcome.is_none() && (portal.prepared.only_reads() || portal.prepared.is_call()) {
+            *locked(&portal.prepared.columns) = None;
             portal.outcome = self.begin(&mut portal).await?;
         }
         match &mut portal.outcome {
             Some(Outcome::Rows(cursor)) => {
-                portal.prepared.columns.get_or_init(|| Some(cursor.columns.clone()));
+                *locked(&portal.prepared.columns) = Some(Some(cursor.columns.clone()));
                 cursor.describe(self.out);
             }
             _ => self.out.push(Backend::NoData(NoData::new())),
@@ -205,7 +215,7 @@ impl Connection<'_> {
         let mut outcome = self.execute(routed, &portal.parameters).await?;
         if let Outcome::Rows(cursor) = &mut outcome {
             cursor.formats = portal.formats.clone();
-            match portal.prepared.columns.get() {
+            match &*locked(&portal.prepared.columns) {
                 Some(Some(told)) => cursor.keep_to(told)?,
                 // A procedure's columns cannot be told before it runs.
                 Some(None) => outcome = Outcome::Tag("CALL".into()),

@@ -18,6 +18,7 @@ fn kind_of(oid: u32) -> Option<PgType> {
 pub(super) fn sample(oid: u32) -> Parameter {
     match kind_of(oid) {
         Some(PgType::Date) => Parameter::Date("2000-01-01".into()),
+        Some(PgType::Numeric) => Parameter::Exact("1.5".into()),
         Some(PgType::Time) => Parameter::Time("00:00:00".into()),
         Some(kind @ (PgType::Timestamp | PgType::TimestampTz)) => {
             from_text(kind, "2000-01-01 00:00:00").unwrap_or(Parameter::Null)
@@ -50,13 +51,17 @@ pub(super) fn decode(oid: u32, is_binary: bool, bytes: Option<&[u8]>) -> Result<
     decoded.ok_or_else(|| Error::invalid(format!("it is not a value of type {oid}")))
 }
 
+pub(super) fn boolean(text: &str) -> Option<bool> {
+    match text.to_lowercase().as_str() {
+        "t" | "true" | "1" | "on" | "yes" | "y" => Some(true),
+        "f" | "false" | "0" | "off" | "no" | "n" => Some(false),
+        _ => None,
+    }
+}
+
 fn from_text(kind: PgType, text: &str) -> Option<Parameter> {
     Some(match kind {
-        PgType::Bool => Parameter::Boolean(match text.to_lowercase().as_str() {
-            "t" | "true" | "1" | "on" | "yes" | "y" => true,
-            "f" | "false" | "0" | "off" | "no" | "n" => false,
-            _ => return None,
-        }),
+        PgType::Bool => Parameter::Boolean(boolean(text)?),
         PgType::Bytea => Parameter::Bytes(match text.strip_prefix("\\x") {
             Some(digits) => digits.into(),
             None if text.contains('\\') => return None,
@@ -111,30 +116,9 @@ fn numeric(bytes: &[u8]) -> Option<String> {
     Some(format!("{sign}{whole:0>1}{}{}", if *scale > 0 { "." } else { "" }, &fraction[..*scale as usize]))
 }
 
-/// The items of `{a,"b c",NULL}`, in one dimension.
-pub(super) fn array_items(text: &str) -> Option<Vec<Option<String>>> {
-    let mut chars = text.trim().strip_prefix('{')?.strip_suffix('}')?.chars().peekable();
-    let mut items = Vec::new();
-    while chars.peek().is_some() {
-        let (mut item, mut is_inside, mut was_quoted) = (String::new(), false, false);
-        while let Some(c) = chars.next() {
-            match c {
-                '\\' => item.push(chars.next()?),
-                '"' => (is_inside, was_quoted) = (!is_inside, true),
-                ',' if !is_inside => break,
-                '{' if !is_inside => return None,
-                ' ' if !is_inside && (item.is_empty() || was_quoted) => {}
-                c => item.push(c),
-            }
-        }
-        items.push((was_quoted || !item.eq_ignore_ascii_case("null")).then_some(item));
-    }
-    Some(items)
-}
-
 fn text_array(kind: PgType, text: &str) -> Option<Parameter> {
     let item = |item: Option<String>| item.map_or(Some(Parameter::Null), |text| from_text(kind, &text));
-    array_items(text)?.into_iter().map(item).collect::<Option<_>>().map(Parameter::Array)
+    Parameter::array_items(text)?.into_iter().map(item).collect::<Option<_>>().map(Parameter::Array)
 }
 
 /// Its dimensions, flags and type; each dimension's length and start; then each item after its length.

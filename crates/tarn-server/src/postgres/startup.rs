@@ -18,7 +18,7 @@ use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 
 use super::connection::Connection;
-use super::control::Settings;
+use super::settings::Settings;
 use super::wire::{Incoming, Outgoing};
 use super::{Backends, DATABASE};
 use crate::engine::{Caller, Engine};
@@ -99,13 +99,9 @@ async fn converse(
         Err(_) if given("database").is_some_and(is_warehouse) => engine.new_session(None, None).await?,
         opened => opened?,
     };
-    let (backend, mut settings) = (backends.add(), Settings::default());
-    for (name, value) in startup_settings(&startup) {
-        match settings.set(&name, Some(&value), &mut *session.lock().await).await {
-            Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
-            _ => {}
-        }
-    }
+    let database = ("search_path".into(), session.lock().await.database().to_owned());
+    let initial = [database].into_iter().chain(startup_settings(&startup)).collect();
+    let (backend, settings) = (backends.add(), Settings::new(initial, &mut *session.lock().await).await?);
 
     let extensions: Vec<String> =
         startup.parameters.keys().filter(|name| name.starts_with("_pq_.")).cloned().collect();
@@ -124,6 +120,7 @@ async fn converse(
         Ok(())
     };
     let mut connection = Connection::new(engine, caller, session, settings, backend, out);
+    connection.extended.is_jdbc = super::jdbc::is_the_client(&startup.parameters);
     tokio::select! {
         biased;
         outcome = connection.answer_all(messages) => outcome,

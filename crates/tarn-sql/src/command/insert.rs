@@ -121,14 +121,10 @@ pub(super) async fn create_table(
     session.warnings.extend(foreign);
     let created = format!("Created table {}", table.name());
     let Some(query) = query else { return Ok(done(created)) };
-    match (Destination { table, columns, constants: Vec::new(), overwrite: None }).write(session, query).await
-    {
-        Ok(rows) => Ok(Outcome::Done { message: format!("{created} with {}", count_rows(rows)), rows }),
-        Err(error) => {
-            drop(session.catalog.drop_table_if_unused(&name).await);
-            Err(error)
-        }
-    }
+    let (catalog, destination) =
+        (session.catalog.clone(), Destination { table, columns, constants: Vec::new(), overwrite: None });
+    let rows = catalog.fill_new_table(&name, destination.write(session, query)).await?;
+    Ok(Outcome::Done { message: format!("{created} with {}", count_rows(rows)), rows })
 }
 
 fn columns_of(schema: &Schema) -> Result<Vec<Field>> {

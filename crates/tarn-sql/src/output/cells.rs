@@ -4,13 +4,27 @@ use std::ops::Range;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::buffer::NullBuffer;
-use datafusion::arrow::datatypes::{DataType, Fields};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Fields, Int64Type};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
-use tarn_table::{Error, Result};
+use tarn_table::{Error, Result, wall_clock};
 
 const OPTIONS: FormatOptions<'static> = FormatOptions::new()
     .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.f"))
     .with_timestamp_tz_format(Some("%Y-%m-%d %H:%M:%S%.f%:z"));
+
+const OFFSET_SECONDS: FormatOptions<'static> =
+    OPTIONS.with_timestamp_tz_format(Some("%Y-%m-%d %H:%M:%S%.f%::z"));
+
+/// Before standard time, a zone's offset was not whole minutes, and rounding it would name another instant.
+fn has_offset_seconds(array: &dyn Array) -> bool {
+    let DataType::Timestamp(unit, Some(zone)) = array.data_type() else { return false };
+    let (Ok(zone), Ok(counts)) = (zone.parse(), cast(array, &DataType::Int64)) else { return false };
+    counts.as_primitive::<Int64Type>().iter().flatten().any(|count| {
+        let millis = (count / 1000i64.pow(*unit as u32)).saturating_mul(1000);
+        (wall_clock(&zone, millis) - millis) % 60_000 != 0
+    })
+}
 
 /// A value as CSV and tables show it; `None` for NULL.
 pub fn cell_text(array: &dyn Array, row: usize) -> Result<Option<String>> {
@@ -60,7 +74,10 @@ impl<'a> Cells<'a> {
             ),
             DataType::Struct(fields) => Self::object(fields, array.as_struct().columns())?.shape,
             of => Shape::Scalar(
-                ArrayFormatter::try_new(array, &OPTIONS)?,
+                ArrayFormatter::try_new(
+                    array,
+                    if has_offset_seconds(array) { &OFFSET_SECONDS } else { &OPTIONS },
+                )?,
                 of.is_integer() || of.is_floating() || *of == DataType::Boolean,
             ),
         };

@@ -19,7 +19,7 @@ use tarn_table::{Error, Result, SchemaChange, TableDefinition};
 
 pub(crate) use builder::Sql;
 pub(crate) use edit::{Action, Edit, Tokens, Values, When};
-pub(crate) use nesting::check_nesting;
+pub(crate) use nesting::{check_nesting, check_plan_size};
 pub use parameters::Parameter;
 pub(crate) use point::{Constant, PointQuery};
 pub(crate) use types::scalar_type;
@@ -173,9 +173,9 @@ impl Query {
             .count()
     }
 
-    /// `VALUES`, with no query inside.
+    /// A few rows of `VALUES`, with no query inside.
     pub(crate) fn is_plain_values(&self) -> bool {
-        self.count(&[Keyword::SELECT, Keyword::FROM]) == 0
+        self.0.len() < 2000 && self.count(&[Keyword::SELECT, Keyword::FROM]) == 0
     }
 
     /// Whether it reads just `sys.queries`, which must answer when a server is full.

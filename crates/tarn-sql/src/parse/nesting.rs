@@ -3,6 +3,8 @@
 //! Planning recurses, and a stack that overflows ends the process with everybody's work in it. The parser
 //! bounds brackets, but builds a chain such as `a + b + c` in a loop, so this looks at the tokens first.
 
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use tarn_table::{Error, ErrorKind, Result};
@@ -12,6 +14,9 @@ use super::{Statement, is_blank};
 const MAX_BRACKETS: usize = 40;
 const MAX_OPERATORS: usize = 1000;
 const MAX_RELATIONS: usize = 200;
+/// Some keywords, such as INTERVAL, make the parser recurse without counting.
+const MAX_WORDS: usize = 100;
+const MAX_STEPS: usize = 2000;
 
 /// What lies inside one pair of brackets.
 #[derive(Default)]
@@ -47,9 +52,23 @@ impl Statement {
 pub(crate) fn check_nesting(tokens: &[TokenWithSpan]) -> Result<()> {
     use Keyword::*;
     let (mut outer, mut level, mut relations) = (Vec::<Level>::new(), Level::default(), 0);
-    let mut previous = &Token::EOF;
+    let (mut previous, mut words, mut angles) = (&Token::EOF, 0, 0usize);
     for token in tokens.iter().filter(|token| !is_blank(token)) {
+        let follows =
+            |keywords: &[Keyword]| matches!(previous, Token::Word(word) if keywords.contains(&word.keyword));
+        words = if matches!(&token.token, Token::Word(word) if ![WHEN, AND, OR].contains(&word.keyword)) {
+            words + 1
+        } else {
+            0
+        };
+        angles = match token.token {
+            Token::Lt if follows(&[STRUCT, ARRAY, MAP, ROW, MULTISET]) => angles + 1,
+            Token::Gt => angles.saturating_sub(1),
+            Token::ShiftRight => angles.saturating_sub(2),
+            _ => angles,
+        };
         match &token.token {
+            Token::VerticalBarRightAngleBracket => relations += 1,
             Token::LParen | Token::LBracket | Token::LBrace => {
                 level.operators += usize::from(token.token == Token::LBracket);
                 outer.push(std::mem::take(&mut level));
@@ -65,7 +84,7 @@ pub(crate) fn check_nesting(tokens: &[TokenWithSpan]) -> Result<()> {
                 level.end_item();
             }
             Token::Word(word) => match word.keyword {
-                FROM if matches!(previous, Token::Word(word) if word.keyword == DISTINCT) => {}
+                FROM if follows(&[DISTINCT]) => {}
                 FROM if !level.is_query && !matches!(previous, Token::LParen | Token::EOF) => {}
                 SELECT => (level.is_query, level.is_in_from) = (true, false),
                 FROM | JOIN | UNION | EXCEPT | INTERSECT | MINUS | LATERAL | PIVOT | UNPIVOT => {
@@ -81,7 +100,10 @@ pub(crate) fn check_nesting(tokens: &[TokenWithSpan]) -> Result<()> {
             _ => level.operators += 1,
         }
         previous = &token.token;
-        if outer.len() > MAX_BRACKETS {
+        if words > MAX_WORDS {
+            return too_deep(format!("{MAX_WORDS} words in a row"), "look for a missing comma or operator");
+        }
+        if outer.len() + angles > MAX_BRACKETS {
             return too_deep(
                 format!("{MAX_BRACKETS} brackets inside each other"),
                 "move the inner parts to views",
@@ -98,4 +120,21 @@ pub(crate) fn check_nesting(tokens: &[TokenWithSpan]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// A view or a `WITH` query is planned anew for each use, so a short text can be a vast plan. Optimizing that
+/// could not be cancelled.
+pub(crate) fn check_plan_size(plan: &LogicalPlan) -> Result<()> {
+    let mut steps = 0;
+    drop(plan.apply_with_subqueries(|_| {
+        steps += 1;
+        Ok(if steps > MAX_STEPS { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    }));
+    match steps > MAX_STEPS {
+        true => too_deep(
+            format!("{MAX_STEPS} steps, with its views and WITH queries written out"),
+            "store a part in a table",
+        ),
+        false => Ok(()),
+    }
 }

@@ -59,6 +59,27 @@ impl Parameter {
         })
     }
 
+    /// The items of PostgreSQL's text for an array, `{a,"b c",NULL}`, in one dimension.
+    pub fn array_items(text: &str) -> Option<Vec<Option<String>>> {
+        let mut chars = text.trim().strip_prefix('{')?.strip_suffix('}')?.chars().peekable();
+        let mut items = Vec::new();
+        while chars.peek().is_some() {
+            let (mut item, mut is_inside, mut was_quoted) = (String::new(), false, false);
+            while let Some(c) = chars.next() {
+                match c {
+                    '\\' => item.push(chars.next()?),
+                    '"' => (is_inside, was_quoted) = (!is_inside, true),
+                    ',' if !is_inside => break,
+                    '{' if !is_inside => return None,
+                    ' ' if !is_inside && (item.is_empty() || was_quoted) => {}
+                    c => item.push(c),
+                }
+            }
+            items.push((was_quoted || !item.eq_ignore_ascii_case("null")).then_some(item));
+        }
+        Some(items)
+    }
+
     fn tokens(&self) -> Result<Vec<Token>> {
         let (word, string) = (Token::make_keyword, |text: &str| Token::SingleQuotedString(text.into()));
         let cast = |text: &str, to: &str| {
@@ -67,7 +88,9 @@ impl Parameter {
         Ok(match self {
             Self::Null => vec![word("NULL")],
             Self::Boolean(flag) => vec![word(if *flag { "TRUE" } else { "FALSE" })],
-            Self::Exact(text) => number(text)?,
+            Self::Exact(text) => {
+                number(&crate::query::without_exponent(text).unwrap_or_else(|| text.clone()))?
+            }
             Self::Float(text) => match text.trim().parse::<f64>() {
                 Ok(value) if value.is_finite() => number(&format!("{value:e}"))?,
                 Ok(value) => cast(&value.to_string(), "DOUBLE"),
@@ -136,11 +159,26 @@ impl Statement {
                     values.len()
                 ))
             })?;
-            let counts_rows = tokens.iter().rfind(|token| !is_blank(token)).is_some_and(|before| {
-                matches!(&before.token, Token::Word(word) if ["LIMIT", "OFFSET"].contains(&word.value.to_uppercase().as_str()))
-            });
+            // Drivers send what they know no type for as text.
+            let follows = |words: &[&str]| {
+                let before = tokens.iter().rev().filter(|token| !is_blank(token));
+                before
+                    .zip(words.iter().rev())
+                    .all(|(token, word)| token.token.to_string().eq_ignore_ascii_case(word))
+            };
             let literal = match value {
-                Parameter::Text(text) if counts_rows => number(text),
+                Parameter::Text(text) if position > 0 && (follows(&["LIMIT"]) || follows(&["OFFSET"])) => {
+                    number(text)
+                }
+                Parameter::Text(text)
+                    if (follows(&["ANY", "("]) || follows(&["ALL", "("]))
+                        && let Some(items) = Parameter::array_items(text) =>
+                {
+                    Parameter::Array(
+                        items.into_iter().map(|item| item.map_or(Parameter::Null, Parameter::Text)).collect(),
+                    )
+                    .tokens()
+                }
                 value => value.tokens(),
             };
             let mut literal = literal.map_err(|error| error.within(format!("parameter {}", place + 1)))?;

@@ -21,6 +21,7 @@ pub(crate) struct PointQuery {
 pub(crate) enum Constant {
     Integer(i64),
     Text(String),
+    Date(String),
 }
 
 pub(crate) fn recognise(tokens: &[TokenWithSpan]) -> Option<PointQuery> {
@@ -60,9 +61,12 @@ fn column(cursor: &mut Cursor) -> Option<String> {
 
 fn equality(cursor: &mut Cursor) -> Option<(String, Constant)> {
     let column = column(cursor).filter(|_| cursor.take(Token::Eq))?;
-    let value = match cursor.peek(0) {
+    let value = match cursor.peek(0).clone() {
         Token::SingleQuotedString(_) => Constant::Text(cursor.string().ok()?),
         Token::Minus | Token::Number(..) => Constant::Integer(cursor.literal().ok()??.parse().ok()?),
+        _ if cursor.take_words("DATE") && matches!(cursor.peek(0), Token::SingleQuotedString(_)) => {
+            Constant::Date(cursor.string().ok()?)
+        }
         _ => return None,
     };
     Some((column, value))

@@ -122,6 +122,10 @@ fn scalar(cursor: &mut Cursor) -> Result<TypeKind> {
         ("FLOAT8", _) => "DOUBLE",
         (other, _) => other,
     };
+    // In standard SQL, the number counts bits.
+    if let ("FLOAT", [bits @ 1..=53]) = (name, &arguments[..]) {
+        return Ok(if *bits <= 24 { TypeKind::Float } else { TypeKind::Double });
+    }
     TypeKind::scalar(name, &arguments).map_err(|cause| match NAMES.contains(&name) {
         true => Error::invalid(cause),
         false => Error::invalid(cause)

@@ -48,7 +48,7 @@ fn number(cell: &Expr) -> Option<String> {
 }
 
 /// The same value with its point moved, since Arrow parses only such text as a decimal.
-fn without_exponent(number: &str) -> Option<String> {
+pub(crate) fn without_exponent(number: &str) -> Option<String> {
     let (sign, unsigned) = number.split_at(usize::from(number.starts_with('-')));
     let (mantissa, exponent) = unsigned.split_once(['e', 'E'])?;
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));

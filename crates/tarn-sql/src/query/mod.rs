@@ -39,7 +39,7 @@ use crate::error::OrError;
 use crate::parse::Query;
 use crate::zone::Zone;
 use crate::{Rows, Session};
-pub(crate) use assignment::Passthrough;
+pub(crate) use assignment::{Passthrough, without_exponent};
 use spelling::Spellings;
 pub(crate) use views::FoundView;
 
@@ -132,7 +132,8 @@ impl Session {
     /// Without the corrections that must be made only once, to the whole of a plan.
     async fn plan_as_written(&self, query: Query, order: Order, targets: &[TypeKind]) -> Result<Planned> {
         let mut tokens = query.0;
-        if self.catalog.service().is_ok() {
+        let is_served = self.catalog.service().is_ok();
+        if is_served {
             crate::parse::check_nesting(&tokens)?;
         }
         let mut versions = time_travel::Versions::extract(&mut tokens, &self.zone)?;
@@ -162,6 +163,9 @@ impl Session {
         dialect::rewrite_query(query_of(&mut statement)?, &spellings)?;
 
         let plan = state.statement_to_plan(statement).await.or_error()?;
+        if is_served {
+            crate::parse::check_plan_size(&plan)?;
+        }
         SQLOptions::new()
             .with_allow_ddl(false)
             .with_allow_dml(false)

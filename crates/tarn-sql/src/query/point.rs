@@ -2,8 +2,9 @@
 //!
 //! Whatever is not plainly such a look-up, and whatever is wrong with one, is left to the planner.
 
-use datafusion::arrow::datatypes::Schema;
-use futures::StreamExt;
+use datafusion::arrow::compute::kernels::cast_utils::Parser;
+use datafusion::arrow::datatypes::{Date32Type, Schema};
+use futures::{StreamExt, stream};
 use tarn_table::{Comparison, Datum, Predicate, Result, Scan, Table, TypeKind};
 
 use super::rename;
@@ -21,7 +22,10 @@ impl Session {
             scan.schema()?.fields().iter().map(|field| field.as_ref().clone().with_nullable(true)).collect();
         let schema = self.zone.label_columns(&Schema::new(fields));
         let named = schema.clone();
-        Ok(Some(Rows::new(schema, scan.stream().await?.map(move |batch| rename(&batch?, &named)).boxed())))
+        Ok(Some(Rows::new(
+            schema,
+            stream::iter(scan.look_up().await?).map(move |batch| rename(&batch, &named)).boxed(),
+        )))
     }
 
     /// A stored table that nothing of this session hides.
@@ -38,17 +42,28 @@ impl Session {
     }
 }
 
+fn integer(n: i64, kind: &TypeKind) -> Option<Datum> {
+    let fits = match kind {
+        TypeKind::TinyInt => i8::try_from(n).is_ok(),
+        TypeKind::SmallInt => i16::try_from(n).is_ok(),
+        TypeKind::Int => i32::try_from(n).is_ok(),
+        kind => *kind == TypeKind::BigInt,
+    };
+    fits.then_some(Datum::Int(n))
+}
+
 fn scan(table: &Table, point: &PointQuery) -> Option<Scan> {
     let fields = &table.schema().fields;
     let is = |(name, constant): &(String, Constant)| {
         let column = table.column(name).ok()?;
         let value = match (constant, &fields[column].data_type.kind) {
             (Constant::Text(text), kind) if kind.is_text() => Datum::Bytes(text.clone().into()),
-            (Constant::Integer(n), TypeKind::BigInt) => Datum::Int(*n),
-            (Constant::Integer(n), TypeKind::Int) => Datum::Int(i32::try_from(*n).ok()?.into()),
+            (Constant::Text(text) | Constant::Date(text), TypeKind::Date) if text.len() == 10 => {
+                Datum::Int(Date32Type::parse(text)?.into())
+            }
+            (Constant::Integer(n), kind) => integer(*n, kind)?,
             // Drivers send parameters of no stated type as text.
-            (Constant::Text(text), TypeKind::BigInt) => Datum::Int(text.parse().ok()?),
-            (Constant::Text(text), TypeKind::Int) => Datum::Int(text.parse::<i32>().ok()?.into()),
+            (Constant::Text(text), kind) => integer(text.parse().ok()?, kind)?,
             _ => return None,
         };
         Some((&fields[column].name, Predicate::Compare(column, Comparison::Equal, value)))

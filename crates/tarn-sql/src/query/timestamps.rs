@@ -43,10 +43,20 @@ impl FunctionRewrite for Timestamps {
             *outer.expr = to_local_time(vec![std::mem::take(&mut *outer.expr)]);
             return Ok(Transformed::yes(expr));
         }
-        let changed =
-            unify_operands(&mut expr, schema, to_wall_clock) | unify_operands(&mut expr, schema, unify);
+        let compares = matches!(expr, Expr::BinaryExpr(_) | Expr::Between(_) | Expr::InList(_));
+        let changed = (compares && unify_operands(&mut expr, schema, constants_to_wall_clock))
+            | unify_operands(&mut expr, schema, to_wall_clock)
+            | unify_operands(&mut expr, schema, unify)
+            | unify_operands(&mut expr, schema, widen_times);
         Ok(Transformed::new_transformed(expr, changed))
     }
+}
+
+/// A stored TIME is in milliseconds and a literal in nanoseconds, and DataFusion does not compare the two.
+fn widen_times(operands: Vec<&mut Expr>, types: &[DataType]) -> bool {
+    let Some(wide) = types.iter().find(|of| matches!(of, DataType::Time64(_))) else { return false };
+    let narrow = operands.into_iter().zip(types).filter(|(_, of)| matches!(of, DataType::Time32(_)));
+    narrow.map(|(operand, _)| *operand = cast(std::mem::take(operand), wide.clone())).count() > 0
 }
 
 /// An instant in a session whose zone is not UTC.
@@ -68,6 +78,25 @@ fn to_wall_clock(operands: Vec<&mut Expr>, types: &[DataType]) -> bool {
         changed = true;
     }
     changed
+}
+
+/// The optimizer would move the cast from a plain column to a constant instant, and convert that in UTC.
+fn constants_to_wall_clock(operands: Vec<&mut Expr>, types: &[DataType]) -> bool {
+    let is_plain_column = |(operand, of): (&&mut Expr, &DataType)| {
+        operand.any_column_refs() && matches!(of, DataType::Timestamp(_, None) | DataType::Date32)
+    };
+    if !operands.iter().zip(types).any(is_plain_column) {
+        return false;
+    }
+    let instants = operands
+        .into_iter()
+        .zip(types)
+        .filter(|(operand, of)| is_local_instant(of) && !operand.any_column_refs());
+    let in_micros = DataType::Timestamp(TimeUnit::Microsecond, None);
+    instants
+        .map(|(operand, _)| *operand = cast(to_local_time(vec![std::mem::take(operand)]), in_micros.clone()))
+        .count()
+        > 0
 }
 
 fn unify(operands: Vec<&mut Expr>, types: &[DataType]) -> bool {

@@ -22,7 +22,7 @@ pub(crate) use writer::{DataWriter, Staging};
 /// How the footers of our own files start to name their writer.
 const CREATOR: &str = "tarn version";
 /// The least that a reader decodes of a column. Smaller pages compress worse.
-const PAGE_ROWS: usize = 4096;
+pub(crate) const PAGE_ROWS: usize = 4096;
 
 const KEY_PREFIX: &str = "_KEY_";
 const SEQUENCE_COLUMN: &str = "_SEQUENCE_NUMBER";

@@ -1,4 +1,4 @@
-//! Decoded manifests, lists, indexes, footers and pages, within one size.
+//! Decoded manifests, lists, indexes, footers, pages and blocks of columns, within one size.
 //!
 //! Only files with unique names are kept, so an entry can never be stale. Snapshots and schemas
 //! reuse names after a rollback or a drop, so their bytes are read afresh.
@@ -51,6 +51,10 @@ impl FileCache {
         bytes: usize,
     ) -> Arc<T> {
         self.keep((path.clone(), Some(offset)), value, bytes)
+    }
+
+    pub(crate) fn capacity(&self) -> u64 {
+        self.0.capacity()
     }
 
     pub(crate) fn clear(&self) {

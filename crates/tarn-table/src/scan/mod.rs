@@ -3,6 +3,7 @@
 mod bounds;
 mod pin;
 mod plan;
+mod point;
 mod predicate;
 mod probe;
 mod read;

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::num::NonZeroU32;
 
 use futures::TryStreamExt;
-use tarn_format::{BinaryRow, DataFile, Datum, ManifestEntry, ManifestFile, RowWriter, Snapshot, bucket_of};
+use tarn_format::{BinaryRow, DataFile, Datum, ManifestFile, RowWriter, Snapshot, bucket_of};
 
 use super::split::PlannedFile;
 use super::{Bounds, Predicate, Scan, ScanPlan, Split, file_bounds};
@@ -117,7 +117,9 @@ impl Scan {
                 && on_partition
                     .as_ref()
                     .is_none_or(|filter| partition_matches(layout, filter, &entry.partition))
-                && hashes.as_ref().is_none_or(|hashes| bucket_matches(hashes, entry))
+                && hashes
+                    .as_ref()
+                    .is_none_or(|hashes| bucket_matches(hashes, entry.bucket, entry.total_buckets))
         };
         let manifests = self.table.narrow(manifests, on_partition.as_ref());
         let (mut live, mut chosen) = (self.table.live_entries(&manifests), Chosen::default());
@@ -169,7 +171,7 @@ impl Scan {
         Ok(Some(rows))
     }
 
-    fn merges(&self) -> bool {
+    pub(super) fn merges(&self) -> bool {
         self.table.layout.has_key() && !self.table.layout.mode.hides_level_0
     }
 
@@ -229,7 +231,7 @@ fn gather(mut files: Vec<PlannedFile>, vectors: &Vectors) -> Vec<Vec<Vec<Planned
 }
 
 /// The hashes of all bucket keys that can match, if the filter lists them.
-fn key_hashes(layout: &Layout, filter: &Predicate) -> Option<HashSet<i32>> {
+pub(super) fn key_hashes(layout: &Layout, filter: &Predicate) -> Option<HashSet<i32>> {
     if !matches!(layout.options.buckets, BucketMode::Fixed(_)) || layout.bucket_key.is_empty() {
         return None;
     }
@@ -250,7 +252,7 @@ fn key_hashes(layout: &Layout, filter: &Predicate) -> Option<HashSet<i32>> {
     Some(keys.into_iter().map(hash).collect())
 }
 
-fn bucket_matches(hashes: &HashSet<i32>, entry: &ManifestEntry) -> bool {
-    let buckets = u32::try_from(entry.total_buckets).ok().and_then(NonZeroU32::new);
-    buckets.is_none_or(|buckets| hashes.iter().any(|hash| bucket_of(*hash, buckets) == entry.bucket))
+pub(super) fn bucket_matches(hashes: &HashSet<i32>, bucket: i32, total_buckets: i32) -> bool {
+    let buckets = u32::try_from(total_buckets).ok().and_then(NonZeroU32::new);
+    buckets.is_none_or(|buckets| hashes.iter().any(|hash| bucket_of(*hash, buckets) == bucket))
 }

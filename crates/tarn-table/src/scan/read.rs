@@ -7,6 +7,7 @@ use arrow::datatypes::{DataType as Arrow, Field, Schema, SchemaRef};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
 use super::{Predicate, ROW_KIND, Scan, Split};
+use crate::definition::Layout;
 use crate::file::ReadRequest;
 use crate::merge::{Chunk, Section, Window, can_mask, mask_section, merge_section};
 use crate::values::required_siblings;
@@ -19,21 +20,23 @@ impl Scan {
         if !self.prune(&split, &mut section).await? || !self.probe(&split, &section, &mut request).await? {
             return Ok(stream::empty().boxed());
         }
-        Ok(self.merge(split, section, request, move |window| {
-            let mut window = window.without_retractions()?;
-            if let Some(filter) = &scan.filter {
-                let tested = window.gather(&filter.columns())?;
-                window =
-                    window.keep(&filter.evaluate(&scan.table.layout, tested.rows, &tested.columns)?)?;
-            }
-            let chunk = window.gather(&scan.projection)?;
-            to_batch(
-                &scan.table,
-                &schema,
-                chunk.rows,
-                scan.projection.iter().map(|column| chunk.array(&scan.table.layout, *column)).collect(),
-            )
-        }))
+        Ok(self.merge(split, section, request, move |window| scan.finish(&schema, window)))
+    }
+
+    /// The wanted columns of a window's rows that are not deleted, and pass the filter.
+    pub(super) fn finish(&self, schema: &SchemaRef, window: Window) -> Result<RecordBatch> {
+        let (layout, mut window) = (&self.table.layout, window.without_retractions()?);
+        if let Some(filter) = &self.filter {
+            let tested = window.gather(&filter.columns())?;
+            window = window.keep(&filter.evaluate(layout, tested.rows, &tested.columns)?)?;
+        }
+        let chunk = window.gather(&self.projection)?;
+        to_batch(
+            &self.table,
+            schema,
+            chunk.rows,
+            self.projection.iter().map(|column| chunk.array(layout, *column)).collect(),
+        )
     }
 
     pub(super) fn read_with_kinds(&self, split: Split) -> BoxStream<'static, Result<RecordBatch>> {
@@ -90,17 +93,18 @@ impl Scan {
     ) -> BoxStream<'static, Result<RecordBatch>> {
         let (layout, now_millis) = (self.table.layout.clone(), self.table.runtime.now_millis());
         let masks = self.in_any_order && !section.is_one_run() && can_mask(&layout);
-        let finish = move |window: Window| match &layout.lifetime {
-            Some(lifetime) => {
-                let living = lifetime.living(&layout, &window.gather(&lifetime.columns())?, now_millis)?;
-                finish(window.keep(&living)?)
-            }
-            None => finish(window),
-        };
+        let finish = move |window: Window| finish(living(&layout, window, now_millis)?);
         let merge = if masks { mask_section } else { merge_section };
         let batches = merge(&self.table, split.bucket, section, request, finish);
         split.pin.hold_for(batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).boxed())
     }
+}
+
+/// Without the rows whose lifetime is over.
+pub(super) fn living(layout: &Layout, window: Window, now_millis: i64) -> Result<Window> {
+    let Some(lifetime) = &layout.lifetime else { return Ok(window) };
+    let living = lifetime.living(layout, &window.gather(&lifetime.columns())?, now_millis)?;
+    window.keep(&living)
 }
 
 fn to_batch(table: &Table, schema: &SchemaRef, rows: usize, columns: Vec<ArrayRef>) -> Result<RecordBatch> {

@@ -141,7 +141,7 @@ async fn a_replayed_commit_adds_once_wherever_it_fails() {
         };
         for fault in tarn_testkit::Fault::ALL {
             for request in 0.. {
-                let lake = start.fork();
+                let lake = start.fork().await;
                 lake.store.fail_at(request, fault);
                 let acknowledged = add(&lake).await.is_ok();
                 let struck = lake.store.restart();

@@ -14,7 +14,7 @@ async fn at_every_request(
 ) {
     for fault in Fault::ALL {
         for request in 0.. {
-            let lake = lake.fork();
+            let lake = lake.fork().await;
             let table = lake.open().await;
             lake.store.fail_at(request, fault);
             let outcome = work(table).await;

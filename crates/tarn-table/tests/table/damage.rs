@@ -21,7 +21,7 @@ async fn a_cut_or_missing_file_is_named() {
         let location = path.as_str().into();
         let bytes = whole.store.get(&location).await.unwrap().bytes().await.unwrap();
         for length in [None, Some(0), Some(bytes.len() / 2), Some(bytes.len() - 1)] {
-            let lake = whole.fork();
+            let lake = whole.fork().await;
             match length {
                 Some(length) => drop(lake.store.put(&location, bytes.slice(..length).into()).await.unwrap()),
                 None => lake.store.delete(&location).await.unwrap(),

@@ -136,7 +136,7 @@ async fn an_erasure_that_dies_at_any_request_is_finished_by_a_rerun() {
     .await;
     let (before, after) = (everything(&start).await, without_key(everything(&start).await));
     for request in (0..).step_by(3) {
-        let lake = start.fork();
+        let lake = start.fork().await;
         let table = lake.open().await;
         lake.store.fail_at(request, Fault::ALL[request % 2]);
         let outcome = erase(&table).await;
@@ -164,7 +164,7 @@ async fn an_interrupted_erasure_is_reported_and_finished_whatever_the_rerun_matc
     let start = with_history("", &[]).await;
     let mut interruptions = 0;
     for request in (0..).step_by(7) {
-        let lake = start.fork();
+        let lake = start.fork().await;
         let table = lake.open().await;
         lake.store.fail_at(request, Fault::ALL[0]);
         drop(erase(&table).await);

@@ -83,7 +83,7 @@ async fn orphan_cleaning_takes_only_what_nothing_names() {
 
     assert!(table.remove_orphan_files(Some(0), false).await.unwrap().is_empty());
     assert_eq!(table.remove_orphan_files(NOW_OR_BEFORE, true).await.unwrap().len(), 2);
-    let damaged = lake.fork();
+    let damaged = lake.fork().await;
     damaged
         .store
         .put(&needed.iter().find(|path| path.contains("manifest-list")).unwrap().as_str().into(), "x".into())

@@ -27,7 +27,7 @@ async fn in_every_mode(columns: &str, options: &[(&str, &str)]) -> Vec<Lake> {
 async fn in_every_batching(lake: &Lake, history: &[Value], expected: &[Value]) {
     // After each step: go on in the same commit; commit; or commit, compact and restart.
     for mut choices in 0..3usize.pow(history.len() as u32 - 1) {
-        let (lake, plan) = (lake.fork(), choices);
+        let (lake, plan) = (lake.fork().await, choices);
         let mut table = lake.open().await;
         let mut pending = Vec::new();
         for (step, row) in history.iter().enumerate() {
@@ -77,7 +77,7 @@ async fn a_side_group_is_cleared_and_the_main_group_removes_the_row() {
         in_every_batching(&lake, &history, &[json!({"id": 1, "pol": "A", "pt": 5, "dent": null, "dt": 2})])
             .await;
         history.push(json!({"id": 1, "pol": "A", "pt": 9, "_kind": "-D"}));
-        let table = lake.fork().open().await;
+        let table = lake.fork().await.open().await;
         for row in &history {
             commit(&table, std::slice::from_ref(row)).await;
         }

@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::Int64Type;
 use futures::TryStreamExt;
 use serde_json::json;
-use tarn_table::{Comparison, Datum, Predicate, Split};
+use tarn_table::{Comparison, Datum, Predicate, SchemaChange, Split, TypeKind};
 
 use crate::support::{Lake, commit, try_read};
 
@@ -76,4 +76,36 @@ async fn one_large_bucket_is_read_in_key_ranges() {
     }
     found.sort_unstable();
     assert!(found.into_iter().eq((0..ROWS).map(|id| (id, if id % 10 == 0 { 2 } else { 1 }))));
+}
+
+#[tokio::test]
+async fn look_ups_agree_with_scans_across_blocks_row_groups_and_changes() {
+    let lake = Lake { memory_limit: 48 << 20, ..Lake::new() };
+    let mut table =
+        lake.create("name STRING; id BIGINT; v INT; pad STRING", "name,id", &[("bucket", "1")]).await;
+    let name = |id: i64| format!("a name that is not held inline {}", id % 3);
+    let rows = |step: usize, v: i64, kind: &str| {
+        let row = |id| json!({"name": name(id), "id": id, "v": v + id, "pad": "x".repeat(60), "_kind": kind});
+        (0..20_000).step_by(step).map(row).collect::<Vec<_>>()
+    };
+    for (step, v, kind) in [(1, 0, "+I"), (7, 1, "+I"), (11, 0, "-D")] {
+        commit(&table, &rows(step, v, kind)).await;
+    }
+    for round in 0..3 {
+        for id in (-1..20_001).step_by(53).chain(12_280..12_300) {
+            let key = Predicate::And(vec![crate::support::is_text(0, &name(id)), crate::support::is(1, id)]);
+            let scan = table.scan().project(vec![2]).filter(key);
+            let found = scan.clone().look_up().await.unwrap();
+            let wanted = (id >= 0 && id % 11 != 0).then(|| json!({"v": id + i64::from(id % 7 == 0)}));
+            assert_eq!(tarn_testkit::json_rows(&found), Vec::from_iter(wanted), "{id} in round {round}");
+            assert_eq!(scan.counts(), Default::default(), "it was a scan");
+        }
+        match round {
+            0 => {
+                table =
+                    table.alter(vec![SchemaChange::Widen(vec!["v".into()], TypeKind::BigInt)]).await.unwrap()
+            }
+            _ => drop(table.compact(None).await.unwrap()),
+        }
+    }
 }

@@ -47,8 +47,8 @@ impl Lake {
         }
     }
 
-    pub(crate) fn fork(&self) -> Self {
-        Self { store: self.store.fork(), ..self.clone() }
+    pub(crate) async fn fork(&self) -> Self {
+        Self { store: self.store.fork().await, ..self.clone() }
     }
 
     pub(crate) fn pass_hours(&self, hours: i64) {

@@ -131,7 +131,10 @@ fn a_wrong_call_exits_with_two() {
     ] {
         assert_eq!(scratch.run(call).code, Some(2), "{call:?}");
     }
-    scratch.run(&["sql", "-w", "s3://bucket/lake", "-c", "SHOW TABLES"]).fails(&["s3://", "not supported"]);
+    scratch.run(&["sql", "-w", "ftp://lake", "-c", "SHOW TABLES"]).fails(&["ftp://", "not supported"]);
+    scratch
+        .run(&["sql", "-w", "s3://bucket/lake", "-c", "SHOW TABLES"])
+        .fails(&["no credentials", "AWS_ACCESS_KEY_ID"]);
 }
 
 #[test]
@@ -251,4 +254,16 @@ fn a_rollback_takes_a_plain_time_in_the_sessions_zone() {
     assert_eq!(scratch.csv(&format!("SELECT sum(n) AS n FROM t TIMESTAMP AS OF '{time}'")), "n\n3\n");
     in_shanghai(&format!("CALL sys.rollback_to_timestamp('t', '{time}')"));
     assert_eq!(scratch.csv("SELECT n FROM t"), "n\n1\n");
+}
+
+/// Not among the SQL files, which also run in a bucket, where tables cannot be renamed.
+#[test]
+fn a_table_is_renamed_unless_the_name_is_taken() {
+    let scratch = Scratch::new();
+    scratch.csv(
+        "CREATE TABLE t AS SELECT 1 AS n; CREATE TABLE policy (id INT); ALTER TABLE t RENAME TO Renamed",
+    );
+    assert_eq!(scratch.csv("SELECT * FROM renamed"), "n\n1\n");
+    scratch.run(&["sql", "-c", "SELECT * FROM t"]).fails(&["does not exist"]);
+    scratch.run(&["sql", "-c", "ALTER TABLE renamed RENAME TO POLICY"]).fails(&["already exists"]);
 }

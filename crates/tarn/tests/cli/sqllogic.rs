@@ -54,7 +54,8 @@ impl AsyncDB for Connection {
 async fn run_file(path: &Path) -> Vec<String> {
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path().to_str().unwrap();
-    let catalog = Catalog::open(&format!("{folder}/warehouse"), Runtime::builder().build().unwrap()).unwrap();
+    let warehouse = tarn_testkit::test_bucket().unwrap_or_else(|| format!("{folder}/warehouse"));
+    let catalog = Catalog::open(&warehouse, Runtime::builder().build().unwrap()).unwrap();
     let mut runner = Runner::new(|| {
         std::future::ready(
             Session::new(catalog.clone()).map(|session| Connection { session, folder: folder.into() }),

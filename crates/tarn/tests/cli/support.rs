@@ -53,11 +53,13 @@ impl Scratch {
 
     pub(crate) fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tarn"));
-        command
-            .args(arguments)
-            .current_dir(self.path())
-            .env_remove("TARN_WAREHOUSE")
-            .env_remove("TARN_MEMORY_LIMIT");
+        command.args(arguments).current_dir(self.path());
+        let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        for setting in
+            names.filter(|name| ["TARN_", "AWS_", "OSS_"].iter().any(|start| name.starts_with(start)))
+        {
+            command.env_remove(setting);
+        }
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

@@ -7,8 +7,8 @@ use rusqlite::functions::{Context, FunctionFlags};
 use rusqlite::types::{Value, ValueRef};
 use rusqlite::{Connection, Result};
 use serde_json::json;
+use tarn_sql::Parameter;
 
-use crate::postgres::parameters::array_items;
 use crate::postgres::types::{PgType, TYPES};
 
 /// With the call's arguments, already translated. `None` for a function that SQLite has, or that is unknown.
@@ -126,7 +126,8 @@ pub(super) fn register(database: &Connection, facts: Facts) -> Result<()> {
     })?;
     // PostgreSQL's text for an array becomes JSON, which all other arrays are already.
     database.create_scalar_function("_array", 1, flags, move |call| {
-        Ok(text(call, 0).map(|array| array_items(&array).map_or(array, |items| json!(items).to_string())))
+        Ok(text(call, 0)
+            .map(|array| Parameter::array_items(&array).map_or(array, |items| json!(items).to_string())))
     })?;
     database.create_scalar_function("_matches", 2, flags, move |call| {
         let (Some(value), Some(pattern)) = (text(call, 0), text(call, 1)) else { return Ok(None) };

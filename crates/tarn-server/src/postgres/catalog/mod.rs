@@ -94,23 +94,14 @@ pub(super) async fn answer(
     let (text, source) = (statement.text(), engine.clone());
     let query = translate::translate(&text, parameters)?;
     let answering = async move {
-        let mentions = |hints: &[&str]| hints.iter().any(|hint| query.sql.contains(hint));
-        let (mut databases, mut relations) = (Vec::new(), Vec::new());
-        if mentions(&["FROM", "'class"]) {
-            databases = source.catalog.databases().await?;
-        }
-        if mentions(&[
-            "class",
-            "pg_attr",
-            "pg_index",
-            "pg_constraint",
-            "pg_description",
-            "pg_tables",
-            "pg_views",
-            "information_schema",
-        ]) {
-            relations = source.relations(true).await?;
-        }
+        static NEEDS_TABLES: LazyLock<Regex> = LazyLock::new(|| {
+            regex(
+                r"(?i)pg_(class|attr|index|constraint|description|tables|views)|information_schema|_fact\('(class|view|visible|comment|index|constraint)",
+            )
+        });
+        let databases = source.catalog.databases().await?;
+        let relations =
+            if NEEDS_TABLES.is_match(&query.sql) { source.relations(true).await? } else { Vec::new() };
         let database = rusqlite::Connection::open_in_memory().map_err(failure)?;
         let _interrupt = InterruptOnDrop(database.get_interrupt_handle());
         let running = tokio::task::spawn_blocking(move || {

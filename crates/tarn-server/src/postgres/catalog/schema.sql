@@ -20,7 +20,7 @@ CREATE TABLE pg_catalog.pg_type (
     typtypmod INT DEFAULT -1, typndims INT DEFAULT 0, typcollation INT DEFAULT 0, typdefault TEXT, typacl TEXT);
 CREATE TABLE pg_catalog.pg_class (
     oid INTEGER PRIMARY KEY, relname TEXT, relnamespace INT, relkind TEXT, relnatts INT, relhasindex BOOL,
-    reltype INT DEFAULT 0, reloftype INT DEFAULT 0, relowner INT DEFAULT 10, relam INT DEFAULT 0,
+    reltype INT DEFAULT 0, reloftype INT DEFAULT 0, relowner INT DEFAULT 10, relam INT AS (relkind = 'i'),
     reltablespace INT DEFAULT 0, relpages INT DEFAULT 0, reltuples REAL DEFAULT -1, reltoastrelid INT DEFAULT 0,
     relpersistence TEXT DEFAULT 'p', relchecks INT DEFAULT 0, relhasrules BOOL DEFAULT 0, relhastriggers BOOL DEFAULT 0,
     relhassubclass BOOL DEFAULT 0, relrowsecurity BOOL DEFAULT 0, relforcerowsecurity BOOL DEFAULT 0,
@@ -36,7 +36,8 @@ CREATE TABLE pg_catalog.pg_description (objoid INT, objsubid INT, description TE
 CREATE TABLE pg_catalog.pg_index (
     indexrelid INT, indrelid INT, indnatts INT, indnkeyatts INT, indkey TEXT, indoption TEXT, indclass TEXT,
     indisunique BOOL DEFAULT 1, indisprimary BOOL DEFAULT 1, indisclustered BOOL DEFAULT 0, indisvalid BOOL DEFAULT 1,
-    indisreplident BOOL DEFAULT 0, indisexclusion BOOL DEFAULT 0, indnullsnotdistinct BOOL DEFAULT 0, indexprs TEXT,
+    indimmediate BOOL DEFAULT 1, indisreplident BOOL DEFAULT 0,
+    indisexclusion BOOL DEFAULT 0, indnullsnotdistinct BOOL DEFAULT 0, indexprs TEXT,
     indpred TEXT);
 CREATE TABLE pg_catalog.pg_constraint (
     oid INT, conname TEXT, connamespace INT, conrelid INT, conindid INT, conkey TEXT, contype TEXT DEFAULT 'p',
@@ -44,8 +45,10 @@ CREATE TABLE pg_catalog.pg_constraint (
     conparentid INT DEFAULT 0, confrelid INT DEFAULT 0, confupdtype TEXT, confdeltype TEXT, confmatchtype TEXT,
     confkey TEXT, conbin TEXT);
 
--- Tarn has none of these.
 CREATE TABLE pg_catalog.pg_am (oid INT, amname TEXT);
+INSERT INTO pg_am VALUES (1, 'lsm');
+
+-- Tarn has none of these.
 CREATE TABLE pg_catalog.pg_auth_members (roleid INT, member INT);
 CREATE TABLE pg_catalog.pg_collation (oid INT, collname TEXT, collnamespace INT);
 CREATE TABLE pg_catalog.pg_depend (classid INT, objid INT, objsubid INT, refclassid INT, refobjid INT, refobjsubid INT, deptype TEXT);

@@ -170,6 +170,8 @@ fn operation(left: &Expr, operator: &BinaryOperator, right: &Expr) -> Option<Str
         other => other.to_string(),
     };
     Some(match symbol.as_str() {
+        "~~" => format!("({left} LIKE {right} ESCAPE '\\')"),
+        "!~~" => format!("({left} NOT LIKE {right} ESCAPE '\\')"),
         "~" => format!("_matches({left}, {right})"),
         "!~" => format!("(NOT _matches({left}, {right}))"),
         "~*" => format!("_matches({left}, '(?i)' || {right})"),

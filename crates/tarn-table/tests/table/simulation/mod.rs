@@ -14,10 +14,10 @@ use futures::stream::BoxStream;
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 use serde_json::Value;
-use tarn_table::{SnapshotId, Version};
+use tarn_table::{Predicate, SnapshotId, Version};
 use tarn_testkit::{Engine, Function, Group, JavaPaimon, Model, assert_same_rows, json_rows};
 
-use crate::support::{Lake, rows};
+use crate::support::{Lake, is, rows};
 use setup::{Setup, Step, Steps};
 use world::{World, expected};
 
@@ -47,6 +47,20 @@ async fn check_changes(world: &World, from: &Version, before: Vec<Value>) {
     assert_same_rows(&replay(before, changes, "the changes").await, &expected(&world.model), "changes");
 }
 
+/// Each key, in each partition, gives its row or none.
+async fn check_look_ups(world: &World, now: &[Value]) {
+    let (mut found, partition) = (Vec::new(), world.table.schema().fields.len() - 1);
+    let is_keyed = world.table.schema().primary_keys.len() > 1;
+    for (key, part) in
+        (0..setup::KEYS).flat_map(|key| (0..if is_keyed { 3 } else { 1 }).map(move |part| (key, part)))
+    {
+        let filter =
+            Predicate::And([is(0, key)].into_iter().chain(is_keyed.then(|| is(partition, part))).collect());
+        found.extend(json_rows(&world.table.scan().filter(filter).look_up().await.unwrap()));
+    }
+    assert_same_rows(&found, now, "look-ups");
+}
+
 async fn simulate(engine: &Engine, setup: Setup, steps: Steps, java: Option<&mut JavaPaimon>) {
     let lake = Lake::new();
     let table = setup.create(&lake, engine).await;
@@ -73,6 +87,9 @@ async fn simulate(engine: &Engine, setup: Setup, steps: Steps, java: Option<&mut
         assert!(
             world.table.scan().plan(1).await.unwrap().exact_rows.is_none_or(|rows| rows == now.len() as u64)
         );
+        if has_key {
+            check_look_ups(&world, &now).await;
+        }
         let writes = matches!(step, Step::Commit(_) | Step::Delete(_) | Step::Update(..));
         if has_key && (writes || matches!(step, Step::Overwrite(_) | Step::Rescale(_))) {
             check_changes(&world, &from, before.clone()).await;

@@ -7,7 +7,7 @@ use tarn_testkit::{Change, Engine, Fault, Function};
 use crate::support::Lake;
 
 pub(super) const WIDTH: usize = 6;
-const KEYS: i64 = 12;
+pub(super) const KEYS: i64 = 12;
 
 /// One commit of several batches.
 pub(super) type Batches = Vec<Vec<Change>>;

@@ -1,0 +1,118 @@
+"""Tarn's server and PostgreSQL on loopback, and pgbench as the one client of both."""
+
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from measure import Failed, Figures
+
+TOOL = Path(__file__).resolve().parents[1] / "scripts" / "test-tool.sh"
+
+
+def run(*command: str | Path) -> str:
+    ran = subprocess.run(command, capture_output=True, text=True, check=False)
+    if ran.returncode != 0:
+        raise Failed(ran.stderr[-500:])
+    return ran.stdout
+
+
+def program(name: str) -> Path:
+    return Path(run("bash", TOOL, "postgres").strip()) / "bin" / name
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    pid: int
+    ready_s: float
+
+    def psql(self, *commands: str) -> str:
+        each = (word for command in commands for word in ("-c", command))
+        return run(program("psql"), "-XAtq", "-v", "ON_ERROR_STOP=1", self.url, *each)
+
+    def memory_mb(self, field: str) -> int:
+        """`VmRSS` is the present, and `VmHWM` the peak."""
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) // 1024
+
+    def pgbench(self, script: str, clients: int, seconds: int, *flags: str) -> Figures:
+        """Fails if any statement does."""
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            (folder / "script").write_text(script)
+            settings = f"-n -M prepared -c {clients} -T {seconds} -l --random-seed rand".split()
+            files = ["-f", folder / "script", "--log-prefix", folder / "log"]
+            report = run(program("pgbench"), *settings, *flags, *map(str, files), self.url)
+            lines = [line for log in folder.glob("log*") for line in log.read_text().splitlines()]
+        micros = [int(line.split()[2]) for line in lines]
+        p50, p99 = (round(float(value) / 1000, 2) for value in np.percentile(micros, [50, 99]))
+        rate = round(float(re.findall(r"tps = ([\d.]+)", report)[0]), 1)
+        return {"clients": clients, "n": len(micros), "per_s": rate, "p50_ms": p50, "p99_ms": p99}
+
+
+@contextmanager
+def tarn(binary: Path, warehouse: Path, *flags: str) -> Iterator[Server]:
+    started = time.perf_counter()
+    ports = ["--http", "0", "--pg", "0", "--flight", "0"]
+    command = [str(binary), "serve", "-w", str(warehouse), *ports, *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert process.stderr is not None
+        log = ""
+        while not log.endswith("Ready\n"):
+            log += (line := process.stderr.readline())
+            if not line:
+                raise Failed(log)
+        address = re.findall(r"PostgreSQL on (\S+)", log)[0]
+        try:
+            yield Server(
+                f"postgresql://bench@{address}/tarn", process.pid, time.perf_counter() - started
+            )
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def postgres() -> Iterator[Server]:
+    """With room for the whole table in its buffers."""
+    with tempfile.TemporaryDirectory() as folder, socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+        probe.close()
+        user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
+        if user:
+            shutil.chown(folder, user)
+        setup = f"{program('initdb')} -D data -U bench -A trust -E UTF8 --no-locale".split()
+        subprocess.run(setup, check=True, capture_output=True, cwd=folder, user=user)
+        command = [
+            str(program("postgres")),
+            "-D",
+            "data",
+            "-h",
+            "127.0.0.1",
+            "-k",
+            "",
+            "-p",
+            str(port),
+        ]
+        command += "-B 4GB -N 200 -c max_wal_size=8GB".split()
+        started = time.perf_counter()
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL, cwd=folder, user=user) as process:
+            url = f"postgresql://bench@127.0.0.1:{port}/postgres"
+            try:
+                while subprocess.run([program("pg_isready"), "-qd", url], check=False).returncode:
+                    if process.poll() is not None:
+                        raise Failed("PostgreSQL did not start")
+                yield Server(url, process.pid, time.perf_counter() - started)
+            finally:
+                process.send_signal(signal.SIGINT)

@@ -168,3 +168,31 @@ def test_openapi_describes_every_route(server):
             schema = item["get"]["responses"]["200"]["content"]["application/json"]["schema"]
             answer = server.get(path.format(database="default", table="t"))
             jsonschema.validate(answer, schema | {"components": spec["components"]})
+
+
+def test_a_look_up_forgets_a_row_that_another_process_erased(server):
+    server.sql("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (7); INSERT INTO t VALUES (8)")
+    assert server.get("tables/default/t/row", id=7) == {"id": 7}
+    server.beside("CALL sys.erase('t', 'id = 7')")
+    server.call("GET", "tables/default/t/row?id=7", 404)
+
+
+def test_a_keyed_write_that_holds_the_lock_does_not_queue_behind_others(server):
+    server.sql("CREATE TABLE t (id INT PRIMARY KEY) WITH ('bucket' = '-1', 'write-buffer-size' = '64 kb')")
+
+    def push(n):
+        return server.push("t", [{"id": n * 1000 + i} for i in range(1000 if n % 2 else 1)], f"key {n}")["rows"]
+
+    with ThreadPoolExecutor(8) as pool:
+        assert sum(pool.map(push, range(16))) == server.sql("SELECT count(*) FROM t")[0][0] == 8008
+
+
+def test_a_row_that_cannot_be_stored_fails_no_other_write(server):
+    server.sql("CREATE TABLE t (id INT, p STRING) PARTITIONED BY (p)")
+
+    def push(id):
+        server.push("t", [{"id": id, "p": "x" * (1 if id % 10 else 300)}], status=200 if id % 10 else 500)
+
+    with ThreadPoolExecutor(20) as pool:
+        list(pool.map(push, range(60)))
+    assert server.sql("SELECT count(*) FROM t") == [[54]]

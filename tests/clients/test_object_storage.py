@@ -151,6 +151,11 @@ def test_a_database_or_a_table_has_a_location_of_its_own(serve, minio, bucket, t
     )
     assert "already holds a table" in server.refusal(f"CREATE TABLE d (n INT) LOCATION '{tmp_path}/c'")
 
+    (tmp_path / "mine/logs").mkdir(parents=True)
+    (tmp_path / "mine/logs/a.csv").write_text("n\n1\n")
+    server.sql(f"CREATE DATABASE mine LOCATION '{tmp_path}/mine'")
+    assert "is not empty" in server.refusal("CREATE TABLE mine.logs (n INT)")
+
     server.beside("DROP DATABASE cold CASCADE")
     server.refusal("SELECT * FROM cold.b", 404)
     assert minio.keys(f"{bucket}/cold") == []

@@ -157,6 +157,16 @@ impl Catalog {
         TableName::new(&database, name.table())
     }
 
+    /// A table's folder is deleted with it, so outside the warehouse it must not begin with others' files.
+    async fn folder_for(&self, name: &TableName) -> Result<Place> {
+        let folder = self.tables_folder(name.database()).await?.join(name.table());
+        if !folder.overlaps(&self.root)? && folder.entries().await?.iter().any(|entry| entry != "_tarn") {
+            return Err(Error::invalid(format!("cannot create {name}: {folder} is not empty"))
+                .with_help("choose another name"));
+        }
+        Ok(folder)
+    }
+
     async fn link(&self, name: &TableName, folder: &Place) -> Result<()> {
         self.database_folder(name.database()).create_folder().await?;
         self.links_folder(name.database()).create_folder().await?;
@@ -176,7 +186,7 @@ impl Catalog {
                     .with_help(format!("name it with CALL sys.register_table('{name}', '{folder}')")));
             }
             Some(folder) => folder.clone(),
-            None => self.tables_folder(name.database()).await?.join(name.table()),
+            None => self.folder_for(&name).await?,
         };
         let lock = folder.lock_for_creation().await?;
         let table =
@@ -205,11 +215,12 @@ impl Catalog {
     pub async fn drop_table(&self, name: &TableName) -> Result<()> {
         let Found { name, folder, is_linked } = self.locate(name).await?;
         let names = [name];
-        self.notice(&names).await;
         if is_linked {
+            self.notice(&names).await;
             self.link_file(&names[0]).remove_file().await?;
         } else {
             let _lock = folder.storage()?.lock().await?;
+            self.notice(&names).await;
             folder.remove_folder(self.runtime.new_id()).await?;
         }
         self.notice(&names).await;

@@ -1,7 +1,7 @@
 //! Connections to buckets, made when a location first names them.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -113,9 +113,9 @@ impl Buckets {
         }
     }
 
-    /// From now on, this process's own locks stand in for the conditions that a store lacks.
-    pub(crate) fn become_sole_writer(&self) {
-        self.is_sole_writer.store(true, Relaxed);
+    /// While this is set, this process's own locks stand in for the conditions that a store lacks.
+    pub(crate) fn sole_writer_flag(&self) -> Arc<AtomicBool> {
+        self.is_sole_writer.clone()
     }
 
     /// Waits until the locks that were dropped are free for others.

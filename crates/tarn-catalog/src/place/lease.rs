@@ -32,6 +32,8 @@ struct LockFile {
     store: Arc<RemoteStore>,
     path: Path,
     runtime: Arc<Runtime>,
+    /// What the file starts with while this process holds it.
+    holder: String,
 }
 
 impl LeaseLock {
@@ -42,7 +44,11 @@ impl LeaseLock {
         leases: TaskTracker,
     ) -> Self {
         let path = table.parts().chain(Path::from(LOCK_FILE).parts()).collect();
-        Self { file: LockFile { store, path, runtime }, in_process: ProcessLock::default(), leases }
+        Self {
+            file: LockFile { store, path, holder: runtime.new_id(), runtime },
+            in_process: ProcessLock::default(),
+            leases,
+        }
     }
 }
 
@@ -82,10 +88,24 @@ impl Committer for LeaseLock {
 impl LockFile {
     /// Each write has other bytes, and so another tag. `None` if the condition does not hold.
     async fn write(&self, mode: PutMode) -> object_store::Result<Option<UpdateVersion>> {
-        match self.store.put_opts(&self.path, self.runtime.new_id().into(), mode.into()).await {
-            Ok(written) => Ok(Some(written.into())),
-            Err(StoreError::AlreadyExists { .. } | StoreError::Precondition { .. }) => Ok(None),
-            Err(cause) => Err(cause),
+        let replaced = if let PutMode::Update(version) = &mode { Some(version.e_tag.clone()) } else { None };
+        let bytes = format!("{} {}", self.holder, self.runtime.new_id());
+        let refusal = match self.store.put_opts(&self.path, bytes.into(), mode.into()).await {
+            Ok(written) => return Ok(Some(written.into())),
+            Err(refusal) => refusal,
+        };
+        // A write of ours whose reply was lost has changed the tag.
+        if replaced.is_some() {
+            let found = self.store.get(&self.path).await;
+            if let Some(found) = found.ok().filter(|found| Some(found.meta.e_tag.clone()) != replaced) {
+                let version =
+                    UpdateVersion { e_tag: found.meta.e_tag.clone(), version: found.meta.version.clone() };
+                return Ok(found.bytes().await?.starts_with(self.holder.as_bytes()).then_some(version));
+            }
+        }
+        match refusal {
+            StoreError::AlreadyExists { .. } | StoreError::Precondition { .. } => Ok(None),
+            cause => Err(cause),
         }
     }
 

@@ -55,8 +55,12 @@ impl Place {
 
     /// Whether one of the two is, or lies in, the other.
     pub(crate) fn overlaps(&self, other: &Self) -> Result<bool> {
-        let resolved =
-            |place: &Self| Ok::<_, Error>(format!("{}/", place.storage()?.location().trim_end_matches('/')));
+        let resolved = |place: &Self| {
+            Ok::<_, Error>(format!(
+                "{}/",
+                place.storage()?.location().replacen("s3a://", "s3://", 1).trim_end_matches('/')
+            ))
+        };
         let (one, other) = (resolved(self)?, resolved(other)?);
         Ok(one.starts_with(&other) || other.starts_with(&one))
     }
@@ -97,6 +101,16 @@ impl Place {
         match self {
             Self::Local(folder) => folders::list(folder.clone(), folders::holds_table).await,
             Self::Remote(bucket, key) => objects::tables(bucket, key).await,
+        }
+    }
+
+    /// The names of the visible files and folders in this one.
+    pub(crate) async fn entries(&self) -> Result<Vec<String>> {
+        match self {
+            Self::Local(folder) => folders::list(folder.clone(), |_| true).await,
+            Self::Remote(bucket, key) => {
+                objects::list(bucket, key).await.map(|(files, folders)| [files, folders].concat())
+            }
         }
     }
 

@@ -30,7 +30,7 @@ pub(super) struct RemoteStore {
     honours_conditions: OnceCell<bool>,
     is_sole_writer: Arc<AtomicBool>,
     /// Held between looking for a file and writing it, where the store cannot do both at once.
-    creating: tokio::sync::Mutex<()>,
+    creating: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl RemoteStore {
@@ -60,7 +60,9 @@ impl RemoteStore {
                 "{} does not honour conditional writes, so two writers could overwrite each other's commits",
                 self.origin
             ))
-            .with_help("write through one tarn serve: add --url, or use its REST catalog"));
+            .with_help(
+                "write through one tarn serve that can reach its store: add --url, or use its REST catalog",
+            ));
         }
         Ok(honours)
     }
@@ -81,14 +83,22 @@ impl RemoteStore {
     async fn create(&self, path: &Path, payload: PutPayload) -> Result<PutResult> {
         let conditional = self.is_conditional(path).await;
         if !conditional.map_err(|error| StoreError::Generic { store: "S3", source: error.into() })? {
-            let _turn = self.creating.lock().await;
-            return match self.client.head(path).await {
-                Err(StoreError::NotFound { .. }) => self.client.put(path, payload).await,
-                Ok(_) => {
-                    Err(StoreError::AlreadyExists { path: path.to_string(), source: "it exists".into() })
+            // A task of its own, or the write of a caller who gave up could land on top of the next one's.
+            let (turn, client, path) =
+                (self.creating.clone().lock_owned().await, self.client.clone(), path.clone());
+            let creating = tokio::spawn(async move {
+                let _turn = turn;
+                match client.head(&path).await {
+                    Err(StoreError::NotFound { .. }) => client.put(&path, payload).await,
+                    Ok(_) => {
+                        Err(StoreError::AlreadyExists { path: path.to_string(), source: "it exists".into() })
+                    }
+                    Err(cause) => Err(cause),
                 }
-                Err(cause) => Err(cause),
-            };
+            });
+            return creating
+                .await
+                .map_err(|cause| StoreError::Generic { store: "S3", source: cause.into() })?;
         }
         let refusal = match self.client.put_opts(path, payload.clone(), PutMode::Create.into()).await {
             Ok(created) => return Ok(created),

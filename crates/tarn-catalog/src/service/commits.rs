@@ -6,6 +6,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use futures::FutureExt;
 use tarn_table::{Committed, Error, ErrorKind, Result, TableWriter};
@@ -29,15 +30,33 @@ struct Waiting {
     writer: TableWriter,
     key: Option<WriteKey>,
     reply: oneshot::Sender<Result<Receipt>>,
+    _claim: Option<Claim>,
 }
 
-/// By table. One is here for as long as a task is working through it.
+/// Keeps other writes with the same key from starting, until it is dropped.
+struct Claim(Arc<Service>, (String, String));
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.0.commits.claimed().remove(&self.1);
+    }
+}
+
 #[derive(Default)]
-pub(super) struct Queues(Mutex<HashMap<String, VecDeque<Waiting>>>);
+pub(super) struct Queues {
+    /// By table. One is here for as long as a task is working through it.
+    waiting: Mutex<HashMap<String, VecDeque<Waiting>>>,
+    /// Tables and keys.
+    claimed: Mutex<HashSet<(String, String)>>,
+}
 
 impl Queues {
     fn lock(&self) -> MutexGuard<'_, HashMap<String, VecDeque<Waiting>>> {
-        self.0.lock().expect("nothing panics under this lock")
+        self.waiting.lock().expect("nothing panics under this lock")
+    }
+
+    fn claimed(&self) -> MutexGuard<'_, HashSet<(String, String)>> {
+        self.claimed.lock().expect("nothing panics under this lock")
     }
 
     /// The first in the queue, and those behind it that can join it. If there is none, the queue is closed.
@@ -45,13 +64,9 @@ impl Queues {
         let mut queues = self.lock();
         let queue = queues.get_mut(table)?;
         let Some(first) = queue.pop_front() else { return queues.remove(table).and(None) };
-        let mut keys: HashSet<String> = first.key.iter().map(|key| key.key.clone()).collect();
         let mut group = vec![first];
         while group.len() < MAX_SHARERS
-            && let Some(next) = queue.pop_front_if(|next| {
-                group[0].writer.can_share_with(&next.writer)
-                    && next.key.iter().all(|key| keys.insert(key.key.clone()))
-            })
+            && let Some(next) = queue.pop_front_if(|next| group[0].writer.can_share_with(&next.writer))
         {
             group.push(next);
         }
@@ -78,12 +93,28 @@ impl Catalog {
 impl Service {
     async fn enqueue(self: &Arc<Self>, writer: TableWriter, key: Option<WriteKey>) -> Result<Receipt> {
         let (table, (reply, replied)) = (writer.table().name().to_owned(), oneshot::channel());
-        {
+        let mut claim = None;
+        if let Some(name) = key.as_ref().map(|key| (table.clone(), key.key.clone())) {
+            while !self.commits.claimed().insert(name.clone()) {
+                if writer.holds_lock() {
+                    writer.abort().await;
+                    return Err(Error::new(ErrorKind::Busy, "another write with this key is being made")
+                        .with_help("try again"));
+                }
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            claim = Some(Claim(self.clone(), name));
+        }
+        let (service, waiting) = (self.clone(), Waiting { writer, key, reply, _claim: claim });
+        if waiting.writer.can_share() {
             let mut queues = self.commits.lock();
             if !queues.contains_key(&table) {
-                tokio::spawn(self.clone().work_through(table.clone()));
+                tokio::spawn(service.work_through(table.clone()));
             }
-            queues.entry(table).or_default().push_back(Waiting { writer, key, reply });
+            queues.entry(table).or_default().push_back(waiting);
+        } else {
+            // It may hold the lock that those in the queue are waiting for.
+            tokio::spawn(async move { service.commit_group(vec![waiting]).await });
         }
         replied.await.map_err(|_| Error::new(ErrorKind::Internal, "the commit ended without an outcome"))?
     }
@@ -101,14 +132,11 @@ impl Service {
             && !others.is_empty()
         {
             let keys: Vec<_> = group.iter().filter_map(|waiting| waiting.key.as_ref()).collect();
-            let outcome = match TableWriter::joined(
-                &first.writer,
-                &Vec::from_iter(others.iter().map(|other| &other.writer)),
-            ) {
-                Ok(joined) => self.commit_now(joined, &keys).await,
-                Err(error) => Err(error),
-            };
-            if !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Invalid) {
+            let others: Vec<_> = others.iter().map(|other| &other.writer).collect();
+            if let Ok(joined) = TableWriter::joined(&first.writer, &others).await
+                && let outcome = self.commit_now(joined, &keys).await
+                && !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Invalid)
+            {
                 for Waiting { writer, reply, .. } in group {
                     let share =
                         outcome.as_ref().map(|committed| committed.share_of(&writer)).map_err(Error::clone);
@@ -117,7 +145,7 @@ impl Service {
                 return;
             }
         }
-        for Waiting { writer, key, reply } in group {
+        for Waiting { writer, key, reply, _claim } in group {
             let outcome = self.commit_now(writer, &Vec::from_iter(&key)).await;
             drop(reply.send(outcome.map(|committed| Receipt { committed, is_repeat: false })));
         }
@@ -150,7 +178,12 @@ impl Service {
                     continue;
                 }
             };
+            let table = waiting.writer.table().clone();
             waiting.writer.abort().await;
+            let outcome = match outcome {
+                Ok(receipt) => table.reveal_committed_rows().await.map(|()| receipt),
+                failure => failure,
+            };
             drop(waiting.reply.send(outcome));
         }
         left

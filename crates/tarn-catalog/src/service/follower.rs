@@ -35,6 +35,9 @@ pub(super) struct Follower {
     problems: Mutex<BTreeMap<TableName, String>>,
 }
 
+/// A table and its first schema, unless storage lacks it.
+type Found = (TableName, Option<(Outline, TableSchema)>);
+
 struct Known {
     tables: BTreeMap<TableName, Progress>,
     newest_event: i64,
@@ -132,12 +135,8 @@ impl Service {
         Ok(())
     }
 
-    /// Tells of the tables that came, went or changed their name. A `None` is one that storage lacks.
-    async fn record_names(
-        &self,
-        known: &mut Known,
-        found: &[(TableName, Option<(Outline, TableSchema)>)],
-    ) -> Result<()> {
+    /// Tells of the tables that came, went or changed their name.
+    async fn record_names(&self, known: &mut Known, found: &[Found]) -> Result<()> {
         let (mut gone, mut new) = (Vec::new(), Vec::new());
         for (name, stored) in found {
             let (progress, first) = (known.tables.get(name), stored.as_ref().map(|(_, first)| first));
@@ -260,7 +259,40 @@ impl Catalog {
                     .collect()
             }
         };
-        let mut found = Vec::new();
+        let mut found = self.look_at(names.iter().cloned().collect()).await?;
+        // A table that has gone or come may have been renamed, which shows only with both its names.
+        let mut others = BTreeSet::new();
+        if found.iter().any(|(name, stored)| stored.is_none() && known.tables.contains_key(name)) {
+            others.extend(
+                self.reachable_tables().await?.into_iter().filter(|name| !known.tables.contains_key(name)),
+            );
+        }
+        for (_, first) in
+            found.iter().filter(|(name, _)| !known.tables.contains_key(name)).flat_map(|(_, stored)| stored)
+        {
+            let own = identity(first);
+            others.extend(
+                known
+                    .tables
+                    .iter()
+                    .filter(|(_, progress)| progress.identity == own)
+                    .map(|(name, _)| name.clone()),
+            );
+        }
+        found.extend(self.look_at(others.difference(&names).cloned().collect()).await?);
+        service.record_names(known, &found).await?;
+        for (name, stored) in &found {
+            match stored {
+                Some((outline, _)) => service.record_history(known, name, outline, thorough).await?,
+                None => drop(service.follower.problems().remove(name)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Those that cannot be read are left out, as problems.
+    async fn look_at(&self, names: Vec<TableName>) -> Result<Vec<Found>> {
+        let (service, mut found) = (self.service()?, Vec::new());
         for name in names {
             let stored = async {
                 let Some(outline) = self.exact_outline(&name).await? else { return Ok(None) };
@@ -273,14 +305,7 @@ impl Catalog {
                 }
             }
         }
-        service.record_names(known, &found).await?;
-        for (name, stored) in &found {
-            match stored {
-                Some((outline, _)) => service.record_history(known, name, outline, thorough).await?,
-                None => drop(service.follower.problems().remove(name)),
-            }
-        }
-        Ok(())
+        Ok(found)
     }
 
     /// One database whose own location is out of reach must not hold up the others.

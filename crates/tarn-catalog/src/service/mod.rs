@@ -44,8 +44,7 @@ pub struct Service {
 impl Catalog {
     /// Makes this the warehouse's one server, with its records at the URL `store`, or else in SQLite.
     pub async fn serve(self, store: Option<&str>) -> Result<Self> {
-        let store = Store::open(store, self.default_store()).await?;
-        self.buckets.become_sole_writer();
+        let store = Store::open(store, self.default_store(), self.buckets.sole_writer_flag()).await?;
         let service = Service {
             store,
             runtime: self.runtime.clone(),

@@ -1,6 +1,6 @@
 //! How far one table's history has been told, and the events that take it to what storage now holds.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -73,7 +73,7 @@ impl Teller<'_> {
         // Read first, so that a partition is done only after the commits that filled it.
         let stamp = self.outline.done_stamp().await?;
         let done = match thorough || stamp != self.progress.done_stamp {
-            true => self.outline.done_partitions().await?,
+            true => self.done_partitions().await?,
             false => Default::default(),
         };
         if !self.tell_snapshots().await? {
@@ -99,6 +99,23 @@ impl Teller<'_> {
         Ok(true)
     }
 
+    /// A listing can pass a partition just before it is marked, and reach one that is marked later. So marks are
+    /// told only up to the newest of an earlier listing.
+    async fn done_partitions(&self) -> Result<BTreeMap<String, i64>> {
+        let first = self.outline.done_partitions().await?;
+        let Some(newest) = first.values().copied().max().filter(|newest| *newest > self.progress.done_millis)
+        else {
+            return Ok(first);
+        };
+        Ok(self
+            .outline
+            .done_partitions()
+            .await?
+            .into_iter()
+            .filter(|(_, millis)| *millis <= newest)
+            .collect())
+    }
+
     async fn tell_schemas(&mut self, last: i64) -> Result<()> {
         while self.progress.schema_id < last
             && let Some(schema) = self.outline.schema_at(SchemaId(self.progress.schema_id + 1)).await?
@@ -116,7 +133,8 @@ impl Teller<'_> {
 
     async fn tell_snapshots(&mut self) -> Result<bool> {
         let latest = self.outline.latest_snapshot().await?;
-        if latest.as_ref().map(Mark::of) == self.progress.snapshot {
+        // Only a drop takes every snapshot away.
+        if latest.is_none() || latest.as_ref().map(Mark::of) == self.progress.snapshot {
             return Ok(true);
         }
         let last = latest.map_or(0, |latest| latest.id.0);

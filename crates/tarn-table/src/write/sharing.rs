@@ -20,6 +20,11 @@ impl TableWriter {
             && !self.broken
     }
 
+    /// If so, it must not wait for another writer of its table.
+    pub fn holds_lock(&self) -> bool {
+        self.lock.is_some()
+    }
+
     /// Whether the two can be one commit.
     pub fn can_share_with(&self, other: &Self) -> bool {
         self.can_share()
@@ -28,23 +33,40 @@ impl TableWriter {
             && self.table().schema() == other.table().schema()
     }
 
-    /// A writer of the rows of `first` and `others`, in that order. They keep their rows, so if the commit is
-    /// refused, each can still make its own.
+    /// A writer of the rows of `first` and `others`, in that order, with its files written. They keep their
+    /// rows, so if this fails or the commit is refused, each can still make its own.
     ///
     /// # Panics
     ///
     /// Unless `first` [can share with](Self::can_share_with) each of the others.
-    pub fn joined(first: &Self, others: &[&Self]) -> Result<Self> {
+    pub async fn joined(first: &Self, others: &[&Self]) -> Result<Self> {
         assert!(others.iter().all(|other| first.can_share_with(other)));
         let mut joined = first.table().writer()?;
         joined.buffer = [first].iter().chain(others).flat_map(|writer| &writer.buffer).cloned().collect();
-        Ok(joined)
+        match joined.flush().await {
+            Ok(()) => Ok(joined),
+            Err(error) => {
+                joined.abort().await;
+                Err(error)
+            }
+        }
     }
 
     /// As [`TableWriter::commit`], with `user` in the snapshot, by which it can be recognised later.
     pub async fn commit_as(self, user: &str) -> Result<Committed> {
         let identifier = Snapshot::BATCH_IDENTIFIER;
         self.commit_from(Some(Origin { user: user.into(), identifier, may_be_replay: false })).await
+    }
+}
+
+impl Table {
+    /// Completes writes that were committed, and interrupted before their rows could be seen.
+    pub async fn reveal_committed_rows(&self) -> Result<()> {
+        if self.layout.mode.hides_level_0 {
+            self.promote_level_0(None, &mut None).await.map(drop)
+        } else {
+            Ok(())
+        }
     }
 }
 

@@ -122,6 +122,10 @@ impl Connection {
         &self.target.name
     }
 
+    pub(super) fn holds_lock(&self) -> bool {
+        self.lock_file.is_some() || self.open.is_some()
+    }
+
     pub(super) fn dialect(&self) -> Dialect {
         self.target.dialect
     }

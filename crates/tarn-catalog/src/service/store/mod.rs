@@ -7,6 +7,9 @@ mod connection;
 mod migrations;
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use sqlx::Row as _;
 use sqlx::any::AnyRow;
@@ -14,6 +17,9 @@ use tarn_table::{Error, ErrorKind, Result};
 use tokio::sync::{mpsc, oneshot};
 
 use connection::{Connection, Target};
+
+/// How often an idle connection is tried, since its lock would end with it unnoticed.
+const HEARTBEAT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(super) enum Value {
@@ -88,15 +94,25 @@ pub(super) struct Store {
 }
 
 impl Store {
-    /// Without a URL, it is SQLite in `default_file`.
-    pub(super) async fn open(url: Option<&str>, default_file: PathBuf) -> Result<Self> {
+    /// Without a URL, it is SQLite in `default_file`. `is_held` is kept true while no other server can have the store.
+    pub(super) async fn open(
+        url: Option<&str>,
+        default_file: PathBuf,
+        is_held: Arc<AtomicBool>,
+    ) -> Result<Self> {
         let mut connection = Connection::open(Target::new(url, default_file)?).await?;
         migrations::migrate(&mut connection).await?;
         let (name, (requests, mut queue)) =
             (connection.name().to_owned(), mpsc::unbounded_channel::<Request>());
+        is_held.store(true, Relaxed);
         tokio::spawn(async move {
-            while let Some((statements, reply)) = queue.recv().await {
-                drop(reply.send(connection.run(statements).await));
+            loop {
+                match tokio::time::timeout(HEARTBEAT, queue.recv()).await {
+                    Ok(Some((statements, reply))) => drop(reply.send(connection.run(statements).await)),
+                    Ok(None) => return,
+                    Err(_) => drop(connection.run(Vec::new()).await),
+                }
+                is_held.store(connection.holds_lock(), Relaxed);
             }
         });
         Ok(Self { requests, name })

@@ -23,6 +23,7 @@ type Key = Vec<Option<Datum>>;
 
 /// One partition's files in one snapshot.
 struct Directory {
+    base_list: String,
     partition: BinaryRow,
     buckets: Vec<BucketFiles>,
 }
@@ -132,15 +133,15 @@ impl Scan {
 }
 
 impl Table {
-    /// It is cached under the snapshot's delta list, whose name no other version of the table has.
+    /// It is cached under the names of both the snapshot's lists, since an erasure may change only one.
     async fn directory(&self, snapshot: &Snapshot, partition: &BinaryRow) -> Result<Arc<Directory>> {
         let path = self.manifest_path(&snapshot.delta_manifest_list)?;
-        let part = BuildHasherDefault::<DefaultHasher>::new().hash_one(partition);
-        if let Some(known) = self
-            .runtime
-            .cache
-            .get_part::<Directory>(&path, part)
-            .filter(|known| known.partition == *partition)
+        let part =
+            BuildHasherDefault::<DefaultHasher>::new().hash_one((partition, &snapshot.base_manifest_list));
+        if let Some(known) =
+            self.runtime.cache.get_part::<Directory>(&path, part).filter(|known| {
+                known.partition == *partition && known.base_list == snapshot.base_manifest_list
+            })
         {
             return Ok(known);
         }
@@ -168,7 +169,11 @@ impl Table {
         Ok(self.runtime.cache.put_part(
             &path,
             part,
-            Directory { partition: partition.clone(), buckets },
+            Directory {
+                base_list: snapshot.base_manifest_list.clone(),
+                partition: partition.clone(),
+                buckets,
+            },
             bytes,
         ))
     }

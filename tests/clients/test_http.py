@@ -181,7 +181,8 @@ def test_a_keyed_write_that_holds_the_lock_does_not_queue_behind_others(server):
     server.sql("CREATE TABLE t (id INT PRIMARY KEY) WITH ('bucket' = '-1', 'write-buffer-size' = '64 kb')")
 
     def push(n):
-        return server.push("t", [{"id": n * 1000 + i} for i in range(1000 if n % 2 else 1)], f"key {n}")["rows"]
+        rows = [{"id": n * 1000 + i} for i in range(1000 if n % 2 else 1)]
+        return server.push("t", rows, f"key {n}")["rows"]
 
     with ThreadPoolExecutor(8) as pool:
         assert sum(pool.map(push, range(16))) == server.sql("SELECT count(*) FROM t")[0][0] == 8008

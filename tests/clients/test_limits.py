@@ -75,8 +75,8 @@ CHAINS = {
     "struct": (lambda n: "SELECT CAST(NULL AS " + "STRUCT<a INT, b " * n + "INT" + ">" * n + ")", 1),
     "pipe": (lambda n: "SELECT 1 AS x" + " |> SELECT x, x AS y" * n, 5),
     "with": (doubling, 3),
-    "update": (lambda n: "UPDATE t SET a = a" + " + 1" * n, 900),
-    "argument": (lambda n: "CALL sys.erase('t', 'a = 0" + " + 1" * n + "')", 900),
+    "update": (lambda n: "UPDATE t SET a = a" + " + 1" * n, 100),
+    "argument": (lambda n: "CALL sys.erase('t', 'a = 0" + " + 1" * n + "')", 100),
     "catalog": (lambda n: "SELECT 0" + " + 1" * n + " FROM pg_class", 0),
 }
 

@@ -3,6 +3,8 @@
 //! Planning recurses, and a stack that overflows ends the process with everybody's work in it. The parser
 //! bounds brackets, but builds a chain such as `a + b + c` in a loop, so this looks at the tokens first.
 
+use std::collections::HashMap;
+
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::keywords::Keyword;
@@ -29,6 +31,10 @@ struct Level {
     /// Tells the FROM of a query from that of a function such as `extract`.
     is_query: bool,
     is_in_from: bool,
+    /// The word after the last `WITH` or comma, which before any SELECT names a `WITH` query.
+    name: String,
+    /// How many tables are read in here, with each `WITH` query written out.
+    reads: usize,
 }
 
 impl Level {
@@ -53,6 +59,7 @@ pub(crate) fn check_nesting(tokens: &[TokenWithSpan]) -> Result<()> {
     use Keyword::*;
     let (mut outer, mut level, mut relations) = (Vec::<Level>::new(), Level::default(), 0);
     let (mut previous, mut words, mut angles) = (&Token::EOF, 0, 0usize);
+    let mut named: HashMap<String, usize> = HashMap::new();
     for token in tokens.iter().filter(|token| !is_blank(token)) {
         let follows =
             |keywords: &[Keyword]| matches!(previous, Token::Word(word) if keywords.contains(&word.keyword));
@@ -67,6 +74,14 @@ pub(crate) fn check_nesting(tokens: &[TokenWithSpan]) -> Result<()> {
             Token::ShiftRight => angles.saturating_sub(2),
             _ => angles,
         };
+        if let Token::Word(word) = &token.token {
+            if follows(&[FROM, JOIN]) || level.is_in_from && matches!(previous, Token::Comma | Token::LParen)
+            {
+                level.reads += named.get(&word.value.to_lowercase()).copied().unwrap_or(1);
+            } else if follows(&[WITH, RECURSIVE]) || *previous == Token::Comma {
+                level.name = word.value.to_lowercase();
+            }
+        }
         match &token.token {
             Token::VerticalBarRightAngleBracket => relations += 1,
             Token::LParen | Token::LBracket | Token::LBrace => {
@@ -75,9 +90,10 @@ pub(crate) fn check_nesting(tokens: &[TokenWithSpan]) -> Result<()> {
             }
             Token::RParen | Token::RBracket | Token::RBrace => {
                 level.end_item();
-                let inner = level.deepest;
+                let (inner, reads) = (level.deepest, level.reads);
                 level = outer.pop().unwrap_or(level);
-                level.inner = level.inner.max(inner);
+                (level.inner, level.reads) = (level.inner.max(inner), level.reads + reads);
+                named.extend((reads > 0 && !level.is_query).then(|| (level.name.clone(), reads)));
             }
             Token::Comma => {
                 relations += usize::from(level.is_in_from);
@@ -115,6 +131,9 @@ pub(crate) fn check_nesting(tokens: &[TokenWithSpan]) -> Result<()> {
                 "use IN (...), or join a table of the values",
             );
         }
+        if level.reads > MAX_STEPS {
+            return too_many_steps();
+        }
         if relations > MAX_RELATIONS {
             return too_deep(format!("{MAX_RELATIONS} tables, joins and unions"), "split it into several");
         }
@@ -130,11 +149,12 @@ pub(crate) fn check_plan_size(plan: &LogicalPlan) -> Result<()> {
         steps += 1;
         Ok(if steps > MAX_STEPS { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
     }));
-    match steps > MAX_STEPS {
-        true => too_deep(
-            format!("{MAX_STEPS} steps, with its views and WITH queries written out"),
-            "store a part in a table",
-        ),
-        false => Ok(()),
-    }
+    if steps > MAX_STEPS { too_many_steps() } else { Ok(()) }
+}
+
+fn too_many_steps() -> Result<()> {
+    too_deep(
+        format!("{MAX_STEPS} steps, with its views and WITH queries written out"),
+        "store a part in a table",
+    )
 }

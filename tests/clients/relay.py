@@ -1,6 +1,9 @@
 """A relay in front of MinIO, which counts requests and can lose a reply or break a promise."""
 
 import http.client
+import os
+import socket
+import struct
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -11,6 +14,7 @@ class Relay(ThreadingHTTPServer):
         self.target_port = target_port
         self.requests = []
         self.loses_reply = lambda method, path: False
+        self.resets = False
         self.ignores_conditions = False
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -39,6 +43,9 @@ class Handler(BaseHTTPRequestHandler):
             status, headers, content = 200, [("ETag", '"0"'), ("Content-Length", "0")], b""
         if relay.loses_reply(self.command, self.path):
             self.close_connection = True
+            if relay.resets:
+                self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                os.close(self.connection.detach())
             return
         self.send_response_only(status)
         for name, value in headers:

@@ -82,15 +82,16 @@ def test_processes_take_turns(lake):
     assert lake.beside("SELECT n FROM t").stdout == "n\n20\n"
 
 
-def test_a_write_applies_once_whichever_reply_is_lost(lake, relay):
+@pytest.mark.parametrize("resets", [False, True])
+def test_a_write_applies_once_whichever_reply_is_lost(lake, relay, resets):
     lost = set()
 
     def loses_the_first(method, path):
-        is_first = method == "PUT" and path not in lost
+        is_first = method in ("PUT", "POST") and path not in lost
         lost.update([path] if is_first else [])
         return is_first
 
-    relay.loses_reply = loses_the_first
+    relay.loses_reply, relay.resets = loses_the_first, resets
     lake.beside(
         f"{COUNTERS}; INSERT INTO t VALUES (1, 1); INSERT INTO t VALUES (1, 1); CALL sys.create_tag('t', 'v')"
     )
@@ -175,10 +176,10 @@ def test_wrong_keys_and_buckets_name_their_cause(lake, bucket):
 
 
 def test_the_table_and_sql_suites_pass_on_minio(minio, bucket):
-    """The tests that fork a table for each of thousands of cases stay in memory."""
+    """Tests that fork a table hundreds of times would take too long, as would more simulations."""
     suites = ["--test", "table", "--test", "cli", "--"]
-    suites += "sqllogic simulation altered clustering crashes history lifecycle maintenance scans".split()
-    variables = environment(minio.variables() | {"TARN_TEST_BUCKET": bucket})
+    suites += "sqllogic simulation altered clustering concurrency history lifecycle maintenance scans".split()
+    variables = environment(minio.variables() | {"TARN_TEST_BUCKET": bucket, "TARN_SIMULATIONS": "1"})
     variables |= {name: os.environ[name] for name in ["TARN_TOOLS", "TARN_SHARED"] if name in os.environ}
     command = ["cargo", "test", "--locked", "--workspace", "--no-fail-fast", *suites]
     ran = subprocess.run(command, cwd=CHECKOUT, env=variables, capture_output=True, text=True)

@@ -11,6 +11,7 @@ use object_store::{BackoffConfig, RetryConfig};
 use tarn_table::{Error, Result, Runtime, Storage};
 use tokio_util::task::TaskTracker;
 
+use super::connector::RepeatingConnector;
 use super::disk_cache::DiskCache;
 use super::lease::LeaseLock;
 use super::remote_store::RemoteStore;
@@ -146,7 +147,8 @@ impl Buckets {
             max_retries: 8,
             retry_timeout: Duration::from_secs(60),
         };
-        let client = builder.with_bucket_name(name).with_retry(retry).build();
+        let client =
+            builder.with_bucket_name(name).with_retry(retry).with_http_connector(RepeatingConnector).build();
         let client = client.map_err(|cause| Error::invalid(format!("cannot use {origin}: {cause}")))?;
         let store = RemoteStore::new(client, origin.clone(), self.cache.clone(), self.is_sole_writer.clone());
         let bucket = Bucket {

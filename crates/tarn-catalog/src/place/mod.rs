@@ -1,6 +1,7 @@
 //! Folders and small files, on a local disk or in a bucket.
 
 mod bucket;
+mod connector;
 mod disk_cache;
 mod folders;
 mod lease;

@@ -155,7 +155,7 @@ fn run(engines: &[Engine]) {
         };
         let outcome =
             TestRunner::new(config).run(&(setup::setups(engine), setup::steps()), |(setup, steps)| {
-                let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+                let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
                 runtime.block_on(simulate(engine, setup, steps, java.borrow_mut().as_mut()));
                 Ok(())
             });

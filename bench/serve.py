@@ -61,7 +61,7 @@ class Bench:
 
     def look_up_during_writes(self, peer: str, server: Server, on_conflict: str) -> str:
         """Returns some rows, for the peers to agree on."""
-        sample = "policy_no BETWEEN 1000700000 AND 1000700700 AND policy_no % 7 = 1000000000 % 7"
+        sample = "policy_no BETWEEN 1000007000 AND 1000007699 AND policy_no % 7 = 1000000000 % 7"
         keys = server.psql(f"SELECT company, policy_no FROM policies WHERE {sample} ORDER BY 2")
         pairs = [line.split("|") for line in keys.splitlines()]
         insert = f"""\\set no 1000000001 + random(0, {self.rows}) * 7

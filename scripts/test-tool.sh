@@ -2,7 +2,7 @@
 # Installs a server or a client that the tests use, and prints its folder. Safe to run from parallel tests.
 set -euo pipefail
 
-name=${1:?usage: test-tool.sh minio|mysql|postgres|jdbc|python}
+name=${1:?usage: test-tool.sh minio|mysql|mariadb|postgres|kafka|debezium|jdbc|python}
 requirements=$(cd "$(dirname "$0")/../tests/clients" && pwd)/requirements.txt
 tools=${TARN_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/tarn}
 mkdir -p "$tools"
@@ -12,6 +12,8 @@ case $name in
 minio) wanted=minio-server=2025.01.20 ;;
 mysql) wanted=mysql-server=8.4 ;;
 jdbc) wanted=org.postgresql:postgresql:42.7.15 ;;
+kafka) wanted="org.apache.kafka:kafka_2.13:4.4.0 org.slf4j:slf4j-simple:1.7.36" ;;
+debezium) wanted=$(echo io.debezium:debezium-{embedded,connector-postgres}:3.7.1.Final org.slf4j:slf4j-simple:2.0.17) ;;
 python) wanted=$(cat "$requirements") ;;
 postgres)
     # Debian keeps the server's programs off the PATH.
@@ -19,6 +21,13 @@ postgres)
         if [[ -x $program ]]; then exec dirname "$(dirname "$program")"; fi
     done
     echo "install the PostgreSQL server" >&2
+    exit 1
+    ;;
+mariadb)
+    for program in /usr/sbin/mariadbd $(command -v mariadbd || true); do
+        if [[ -x $program ]]; then exec dirname "$program"; fi
+    done
+    echo "install the MariaDB server" >&2
     exit 1
     ;;
 *)
@@ -34,9 +43,17 @@ if command -v flock >/dev/null; then flock 9; fi
 if [[ ! -f $home/.stamp || $(<"$home/.stamp") != "$wanted" ]]; then
     rm -rf "$home"
     case $name in
-    jdbc)
-        mvn --batch-mode --quiet org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy \
-            -Dartifact="$wanted" -DoutputDirectory="$home"
+    jdbc | kafka | debezium)
+        mkdir "$home"
+        {
+            echo "<project><modelVersion>4.0.0</modelVersion><groupId>tarn</groupId><artifactId>$name</artifactId>"
+            echo "<version>1</version><dependencies>"
+            tr ' ' '\n' <<<"$wanted" | sed -E \
+                's|(.*):(.*):(.*)|<dependency><groupId>\1</groupId><artifactId>\2</artifactId><version>\3</version></dependency>|'
+            echo "</dependencies></project>"
+        } >"$home/pom.xml"
+        mvn --batch-mode --quiet --file "$home/pom.xml" \
+            org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies -DoutputDirectory="$home"
         ;;
     python)
         python3 -m venv "$home"

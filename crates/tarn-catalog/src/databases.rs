@@ -107,7 +107,7 @@ impl Catalog {
             return Err(Error::invalid("the database default cannot be dropped"));
         }
         let tables = self.tables(&name).await?;
-        let contents = [tables.clone(), self.views(&name).await?].concat();
+        let contents = [tables.clone(), self.views(&name).await?, self.sources(&name).await?].concat();
         if !contents.is_empty() && !cascade {
             return Err(Error::invalid(format!("database {name} still has tables: {}", contents.join(", ")))
                 .with_help("drop them first, or add CASCADE"));

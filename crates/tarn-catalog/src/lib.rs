@@ -4,10 +4,12 @@
 //! Storage is the only truth: the [`Service`] follows it, and can be rebuilt from it.
 
 mod databases;
+mod folder;
 mod name;
 mod place;
 mod principal;
 mod service;
+mod sources;
 mod tables;
 mod views;
 
@@ -17,12 +19,14 @@ use std::sync::{Arc, Mutex};
 use tarn_table::{Error, Result, Runtime, Table, same_name};
 
 pub use databases::Database;
+pub use folder::{Folder, ListedFile};
 pub use name::TableName;
 pub use place::StorageSettings;
 pub use principal::Principal;
 pub use service::{
     Action, Activity, ActivityState, Event, IndexedTable, Receipt, Service, Webhook, WriteKey,
 };
+pub use sources::Source;
 pub use views::View;
 
 use place::{Buckets, Place};

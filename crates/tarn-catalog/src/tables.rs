@@ -93,6 +93,10 @@ impl Catalog {
             return Err(Error::invalid(format!("{name} is a view, not a table"))
                 .with_help("a view can be queried, replaced, or dropped with DROP VIEW"));
         }
+        if self.source(name).await?.is_some() {
+            return Err(Error::invalid(format!("{name} is a source, which only a job reads"))
+                .with_help(format!("write CREATE JOB name AS INSERT INTO a_table SELECT * FROM {name}")));
+        }
         Err(Error::new(ErrorKind::NotFound, format!("table {name} does not exist"))
             .with_help(format!("list the tables with SHOW TABLES IN {database}"))
             .with_suggestion(name.table(), tables.iter().map(String::as_str)))
@@ -148,12 +152,13 @@ impl Catalog {
     }
 
     /// `name` in its database's spelling, if nothing has it.
-    async fn vacant(&self, name: &TableName) -> Result<TableName> {
+    pub(crate) async fn vacant(&self, name: &TableName) -> Result<TableName> {
         let database = self.find_database(name.database()).await?;
         if let Some(existing) = find(&self.tables(&database).await?, name.table()) {
             return Err(already_exists(&TableName::new(&database, &existing)?));
         }
         self.check_no_view(name).await?;
+        self.check_no_source(name).await?;
         TableName::new(&database, name.table())
     }
 
@@ -235,6 +240,7 @@ impl Catalog {
             return Err(already_exists(&new_name));
         }
         self.check_no_view(&new_name).await?;
+        self.check_no_source(&new_name).await?;
         if is_linked {
             self.link(&new_name, &folder).await?;
             self.link_file(&name).remove_file().await?;

@@ -69,6 +69,7 @@ impl Catalog {
                 format!("table {database}.{table} already exists"),
             ));
         }
+        self.check_no_source(name).await?;
         let name = self.find_view(name).await?.map_or_else(|| TableName::new(&database, name.table()), Ok)?;
         self.database_folder(&database).create_folder().await?;
         self.view_folder(&database).create_folder().await?;

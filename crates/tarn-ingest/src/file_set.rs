@@ -9,6 +9,7 @@ use tarn_table::{Error, Field, Result, arrow_field, conform, paimon_type, same_n
 
 use crate::decode::blocks::{JsonFile, can_split};
 use crate::decode::columnar::ColumnarFile;
+use crate::decode::message::Decoder;
 use crate::decode::rows::{Batch, Batcher, Counts, FolderColumns, Survey, Target, widen};
 use crate::decode::{detect, read_events};
 use crate::source::{Input, find_inputs};
@@ -18,6 +19,8 @@ use crate::{Format, ReadOptions};
 pub struct FileSet {
     files: Vec<(Input, Format)>,
     options: ReadOptions,
+    /// The columns of a CSV file that has no header.
+    declared: Vec<String>,
 }
 
 impl FileSet {
@@ -31,7 +34,19 @@ impl FileSet {
             Ok((options.format.map_or_else(|| detect(&input, &options), Ok)?, input))
                 .map(|(format, input)| (input, format))
         };
-        Ok(Self { files: inputs.into_iter().map(with_format).collect::<Result<_>>()?, options })
+        Ok(Self {
+            files: inputs.into_iter().map(with_format).collect::<Result<_>>()?,
+            options,
+            declared: Vec::new(),
+        })
+    }
+
+    pub(crate) fn or_headless(self, declared: Vec<String>) -> Self {
+        Self { declared, ..self }
+    }
+
+    pub(crate) fn declared(&self) -> &[String] {
+        &self.declared
     }
 
     /// Takes the messages of change streams as the JSON objects that they are.
@@ -55,21 +70,42 @@ impl FileSet {
         formats
     }
 
+    pub(crate) fn input(&self, file: usize) -> (&Input, Format) {
+        (&self.files[file].0, self.files[file].1)
+    }
+
+    pub(crate) fn options(&self) -> &ReadOptions {
+        &self.options
+    }
+
     pub(crate) fn size(&self) -> u64 {
         self.files.iter().map(|(input, _)| input.size).sum()
     }
 
     /// The columns of all the files. Text files are read whole to find their types.
     pub fn columns(&self) -> Result<Vec<Field>> {
-        Ok(self.survey(&Arc::default())?.0)
+        Ok(self.survey(&Arc::default(), false)?.0)
     }
 
-    pub(crate) fn survey(&self, progress: &Arc<AtomicU64>) -> Result<(Vec<Field>, Survey)> {
+    pub(crate) fn survey(
+        &self,
+        progress: &Arc<AtomicU64>,
+        passes_over_bad: bool,
+    ) -> Result<(Vec<Field>, Survey)> {
         let (mut survey, mut folders) = (Survey::default(), Survey::default());
         let mut found = Vec::new();
-        for (input, format) in &self.files {
+        for (file, (input, format)) in self.files.iter().enumerate() {
             folders.observe_folders(&input.folders)?;
-            if !format.is_columnar() {
+            if !format.is_columnar() && passes_over_bad {
+                let mut decoder = Decoder::new(Arc::default(), Arc::default());
+                self.read_messages(file, progress, &mut |messages| {
+                    for message in &messages {
+                        drop(decoder.decode(0, message, &mut |event| survey.observe(event, &self.options)));
+                    }
+                    true
+                })?;
+                continue;
+            } else if !format.is_columnar() {
                 read_events(input, *format, &self.options, progress.clone(), &mut |event| {
                     survey.observe(event, &self.options)
                 })?;
@@ -116,6 +152,13 @@ impl FileSet {
         let schema = Arc::new(Schema::new(columns.iter().map(arrow_field).collect::<Vec<_>>()));
         self.decode(file, &target, 1, &Arc::default(), &mut Counts::default(), &mut |batch| {
             let rows = batch.rows.num_rows();
+            if let Some((row, column)) = batch.gaps.first() {
+                return Err(self.locate(
+                    file,
+                    &batch.places,
+                    crate::stream::unknown_value(column).at_row(*row),
+                ));
+            }
             let column = |field: &Field| match batch.rows.column_by_name(&field.name) {
                 Some(array) => conform(array, &field.data_type.kind).map_err(|error| {
                     self.locate(file, &batch.places, error.within(format!("column {}", field.name)))
@@ -221,7 +264,12 @@ fn decode_columnar(
             &RecordBatchOptions::new().with_row_count(Some(count)),
         )?;
         counts.inserts += count as u64;
-        if !sink(Batch { rows, kinds: None, places: (next_row..next_row + count as u64).collect() })? {
+        if !sink(Batch {
+            rows,
+            kinds: None,
+            places: (next_row..next_row + count as u64).collect(),
+            gaps: Vec::new(),
+        })? {
             break;
         }
         next_row += count as u64;

@@ -1,7 +1,7 @@
-//! Files and change streams into tables.
+//! Files, Kafka and databases into tables.
 //!
-//! `source` finds and opens files, `decode` turns their bytes into Arrow batches, and [`Load`] applies
-//! those to a table in one commit. This crate knows nothing of SQL; files named in SQL are read
+//! `source` reads them, and `decode` turns their bytes into Arrow batches. A [`Load`] applies files to a table in
+//! one commit, and a [`Feed`] applies a source for as long as it runs. This crate knows nothing of SQL; files named in SQL are read
 //! through the same [`FileSet`], so they give the same rows and the same errors.
 
 mod decode;
@@ -10,9 +10,13 @@ mod load;
 mod options;
 mod report;
 mod source;
+mod stream;
 
 pub use file_set::FileSet;
 pub use load::{Load, Progress};
 pub use options::{EpochUnit, Format, ReadOptions};
 pub use report::Report;
-pub use source::write_bundle;
+pub use source::{check_source, shown_option, write_bundle};
+pub use stream::{
+    Destination, Feed, LogLine, Monitor, Output, Phase, Readings, Requests, Start, Totals, Transform,
+};

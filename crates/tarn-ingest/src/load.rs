@@ -7,9 +7,14 @@ use bytes::Bytes;
 use tarn_catalog::{Catalog, TableName, WriteKey};
 use tarn_table::{Error, ErrorKind, Result, Table, TableDefinition, TableWriter, same_name};
 
+use crate::decode::file_messages::FilePart;
 use crate::decode::rows::{Counts, Target};
 use crate::source::{Input, read_bundle};
+use crate::stream::{Applier, BadShare, Filler, Quarantine};
 use crate::{FileSet, Format, ReadOptions, Report};
+
+/// Of the latest rows, in which an update may find the large values that it left out.
+const MAX_REMEMBERED_BYTES: usize = 128 << 20;
 
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -21,6 +26,8 @@ pub struct Load {
     /// The key of a table that the load creates. Canal, Maxwell and GoldenGate streams name their own.
     pub primary_key: Vec<String>,
     pub ignore_unknown_columns: bool,
+    /// Bad records go to `<table>_quarantine`, where otherwise they fail the load.
+    pub quarantines: bool,
     pub progress: Arc<Progress>,
     /// Makes a repeat of the load do nothing. Only a server can.
     pub key: Option<WriteKey>,
@@ -45,7 +52,9 @@ impl Progress {
     }
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|cause| Error::new(ErrorKind::Internal, cause))?
 }
 
@@ -57,6 +66,7 @@ impl Load {
             options: ReadOptions::default(),
             primary_key: Vec::new(),
             ignore_unknown_columns: false,
+            quarantines: false,
             progress: Arc::default(),
             key: None,
         }
@@ -109,7 +119,8 @@ impl Load {
     async fn create_table(&self, catalog: &Catalog, files: &Arc<FileSet>) -> Result<(Table, bool)> {
         self.progress.total_bytes.store(2 * files.size(), Relaxed);
         let (surveyed, read) = (files.clone(), self.progress.read_bytes.clone());
-        let (columns, survey) = blocking(move || surveyed.survey(&read)).await?;
+        let quarantines = self.quarantines;
+        let (columns, survey) = blocking(move || surveyed.survey(&read, quarantines)).await?;
         self.progress.read_bytes.store(files.size(), Relaxed);
 
         let mut definition = TableDefinition::new(columns);
@@ -153,22 +164,45 @@ impl Load {
             ))
             .with_help("leave --primary-key out, or load into a new table"));
         }
-        let mut writer = table.writer()?;
-        let counts = match self.write(&table, files, threads, &mut writer).await {
+        let own_name = TableName::parse(table.name(), "")?;
+        let quarantine = || Quarantine::beside(catalog, &own_name, None, &catalog.runtime().new_id());
+        let mut quarantine = self.quarantines.then(quarantine).transpose()?;
+        let (mut writer, mut quarantined) = (table.writer()?, 0);
+        let fill = async {
+            let counts = match &mut quarantine {
+                Some(quarantine) => {
+                    let counts = self.write_or_set_aside(catalog, files, quarantine, &mut writer).await?;
+                    quarantined = quarantine.commit().await?;
+                    counts
+                }
+                None => self.write(catalog, files, threads, &mut writer).await?,
+            };
+            self.check_selection(counts)
+        };
+        let counts = match fill.await {
             Ok(counts) => counts,
             Err(error) => {
                 writer.abort().await;
+                if let Some(quarantine) = &mut quarantine {
+                    quarantine.abort().await;
+                }
                 return Err(error);
             }
         };
-        let (committed, is_repeat) = match self.key.clone() {
-            Some(key) => catalog
-                .commit_once(writer, key)
-                .await
-                .map(|receipt| (receipt.committed, receipt.is_repeat))?,
-            None => (catalog.commit(writer).await?, false),
+        let outcome = match self.key.clone() {
+            Some(key) => {
+                catalog.commit_once(writer, key).await.map(|receipt| (receipt.committed, receipt.is_repeat))
+            }
+            None => catalog.commit(writer).await.map(|committed| (committed, false)),
         };
-        let Counts { inserts, updates, deletes, skipped, unselected, source_tables } = counts;
+        let did_nothing = outcome
+            .as_ref()
+            .map_or_else(|error| error.kind() != ErrorKind::Storage, |(_, is_repeat)| *is_repeat);
+        if let Some(quarantine) = quarantine.filter(|_| did_nothing && quarantined > 0) {
+            quarantine.remove(&[], -1).await?;
+        }
+        let (committed, is_repeat) = outcome?;
+        let Counts { inserts, updates, deletes, skipped, unselected, zero_dates, source_tables } = counts;
         Ok(Report {
             table,
             created_table: false,
@@ -181,6 +215,8 @@ impl Load {
             deletes,
             skipped,
             unselected,
+            quarantined,
+            zero_dates,
             source_tables: source_tables.into_iter().collect(),
         })
     }
@@ -188,24 +224,15 @@ impl Load {
     /// Decodes while the writer works.
     async fn write(
         &self,
-        table: &Table,
+        catalog: &Catalog,
         files: &Arc<FileSet>,
         threads: usize,
         writer: &mut TableWriter,
     ) -> Result<Counts> {
-        let fields = table.schema().fields.clone();
-        let target = Target {
-            event_times: table
-                .event_time_columns()
-                .into_iter()
-                .map(|column| fields[column].name.clone())
-                .collect(),
-            primary_key: table.schema().primary_keys.clone(),
-            ignore_unknown_columns: self.ignore_unknown_columns,
-            needs_before_images: table.accumulates(),
-            logs_before_images: table.logs_before_images(),
-            fields,
-        };
+        let table = writer.table().clone();
+        let target = Target { ignore_unknown_columns: self.ignore_unknown_columns, ..Target::of(&table) };
+        let mut filler =
+            Filler::new(&table, (catalog.runtime().memory_limit() / 16).min(MAX_REMEMBERED_BYTES));
         let (sender, mut batches) = tokio::sync::mpsc::channel(4);
         let (decoded, read) = (files.clone(), self.progress.read_bytes.clone());
         let decoding = blocking(move || {
@@ -218,14 +245,15 @@ impl Load {
             Ok(counts)
         });
         let writing = async move {
-            while let Some((file, batch)) = batches.recv().await {
-                let written = match batch.kinds {
+            while let Some((file, mut batch)) = batches.recv().await {
+                let written = match (filler.fill(&mut batch).await.flatten(), batch.kinds.clone()) {
+                    (Err(error), _) => Err(error),
                     _ if batch.rows.num_columns() == 0 => {
                         Err(Error::invalid(format!("none of its columns is in {}", table.name()))
                             .with_help("check the header, and --format"))
                     }
-                    Some(kinds) => writer.write_changes(batch.rows, kinds).await,
-                    None => writer.write(batch.rows).await,
+                    (_, Some(kinds)) => writer.write_changes(batch.rows.clone(), kinds).await,
+                    (_, None) => writer.write(batch.rows.clone()).await,
                 };
                 written.map_err(|error| {
                     if error.kind() == ErrorKind::Invalid {
@@ -235,12 +263,54 @@ impl Load {
                     }
                 })?;
                 self.progress.rows.fetch_add(batch.places.len() as u64, Relaxed);
+                if files.formats().contains(&Format::Debezium) {
+                    filler.remember(batch);
+                }
             }
             Ok(())
         };
         // The writer's error is about an earlier record than the decoder's.
         let (written, counts): (Result<()>, _) = tokio::join!(writing, decoding);
-        let counts = written.and(counts)?;
+        written.and(counts)
+    }
+
+    /// As [`Load::write`], but a bad record does not end it.
+    async fn write_or_set_aside(
+        &self,
+        catalog: &Catalog,
+        files: &Arc<FileSet>,
+        quarantine: &mut Quarantine,
+        writer: &mut TableWriter,
+    ) -> Result<Counts> {
+        let (table, mut bad_share) = (writer.table().clone(), BadShare::new(BadShare::DEFAULT));
+        let target = Target { ignore_unknown_columns: self.ignore_unknown_columns, ..Target::of(&table) };
+        let mut applier =
+            Applier::direct(table, self.ignore_unknown_columns, self.options.clone(), catalog.runtime());
+        let apply = async {
+            for file in 0..files.file_count() {
+                let (origin, mut parts) = (
+                    Arc::new(files.origin(file)),
+                    files.parts(file, target.clone(), self.progress.read_bytes.clone()),
+                );
+                while let Some(part) = parts.recv().await.transpose()? {
+                    let count = part.len();
+                    match part {
+                        FilePart::Messages(messages) => applier.apply(messages, &Arc::default()).await?,
+                        FilePart::Rows(batch) => applier.apply_rows(batch, &origin).await?,
+                    }
+                    bad_share.check(count, &Vec::from_iter(&applier.bad))?;
+                    quarantine.add(std::mem::take(&mut applier.bad), 0).await?;
+                    self.progress.rows.fetch_add(count as u64, Relaxed);
+                }
+            }
+            Ok(())
+        };
+        let outcome: Result<()> = apply.await;
+        *writer = applier.take_writer()?;
+        outcome.map(|()| applier.counts)
+    }
+
+    fn check_selection(&self, counts: Counts) -> Result<Counts> {
         if let Some(wanted) = self
             .options
             .source_table

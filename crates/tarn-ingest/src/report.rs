@@ -24,6 +24,9 @@ pub struct Report {
     pub skipped: u64,
     /// Records of other source tables than the one asked for.
     pub unselected: u64,
+    pub quarantined: u64,
+    /// MySQL's `0000-00-00`, which became NULL.
+    pub zero_dates: u64,
     /// The source tables that the input has changes of.
     pub source_tables: Vec<String>,
 }
@@ -53,6 +56,18 @@ impl Report {
         ));
         }
         lines.extend(self.committed.warnings().iter().map(|warning| format!("warning: {warning}")));
+        if self.quarantined > 0 {
+            lines.push(format!(
+                "warning: {} of the records were bad, and are in {name}_quarantine",
+                self.quarantined
+            ));
+        }
+        if self.zero_dates > 0 {
+            lines.push(format!(
+                "warning: {} of the dates were 0000-00-00, and are stored as NULL",
+                self.zero_dates
+            ));
+        }
 
         let changes = self.inserts + self.updates + self.deletes;
         let mut counts = match changes == self.inserts {

@@ -50,6 +50,7 @@ pub async fn serve(
     engine.tasks.spawn(http::serve(http, engine.clone(), deliveries));
     postgres.map(|listener| engine.tasks.spawn(postgres::serve(listener, engine.clone())));
     flight.map(|listener| engine.tasks.spawn(flight::serve(listener, engine.clone())));
+    engine.start_jobs();
     let follower = catalog.clone();
     let follower =
         tokio::spawn(async move { follower.follow(|error| log(format!("warning: {error}"))).await });

@@ -15,6 +15,7 @@ mod query;
 mod session;
 mod zone;
 
+pub use command::job_filter;
 pub use functions::SqlFunction;
 pub use output::{OutputFormat, RowWriter, cell_text, cell_texts, json_texts};
 pub use parse::{Parameter, Statement};

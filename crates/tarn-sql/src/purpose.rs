@@ -4,7 +4,7 @@ use tarn_catalog::TableName;
 use tarn_table::Result;
 
 use crate::command::dotted;
-use crate::parse::{Command, Name};
+use crate::parse::{Command, JobCommand, Name};
 use crate::{Session, Statement};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,6 +34,7 @@ impl Session {
         use Effect::*;
         let command = statement.clone().parse()?;
         let verb = statement.first_word();
+        let job_action = format!("{verb} job");
         let (effect, action, table, is_light): (_, &str, Option<Name>, _) = match &command {
             Query(query) => (Reads, "select", None, query.reads_only_queries()),
             DescribeQuery(_) => (Reads, "describe", None, false),
@@ -53,6 +54,14 @@ impl Session {
             CreateDatabase { .. } => (Writes, "create database", None, true),
             DropDatabase { .. } => (Writes, "drop database", None, true),
             CreateTable { name, rows, .. } => (Writes, "create table", Some(name.clone()), rows.is_none()),
+            CreateSource { .. } => (Writes, "create table", None, true),
+            Job(
+                JobCommand::Show { .. }
+                | JobCommand::ShowCreate(_)
+                | JobCommand::ShowLog(_)
+                | JobCommand::Describe(_),
+            ) => (Reads, &verb, None, true),
+            Job(_) => (Writes, &job_action, None, true),
             DropTable { name, .. } => (Writes, "drop table", Some(name.clone()), true),
             AlterTable { name, .. } | RenameTable { name, .. } => {
                 (Writes, "alter table", Some(name.clone()), true)
@@ -70,7 +79,9 @@ impl Session {
                     .or(arguments.first().filter(|(name, _)| name.is_none()))
                     .and_then(|(_, value)| value.as_deref());
                 let cancels = name.eq_ignore_ascii_case("cancel_query");
-                (Writes, name, table.filter(|_| !cancels).map(dotted), cancels)
+                let names_table =
+                    !cancels && !["apply", "replay_quarantine"].contains(&name.to_lowercase().as_str());
+                (Writes, name, table.filter(|_| names_table).map(dotted), cancels)
             }
         };
         Ok(Purpose {

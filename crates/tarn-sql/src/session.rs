@@ -9,7 +9,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::execution::{FunctionRegistry, SessionState};
 use futures::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
-use tarn_catalog::{Catalog, DEFAULT_DATABASE, TableName, View};
+use tarn_catalog::{Catalog, DEFAULT_DATABASE, Source, TableName, View};
 use tarn_table::{Error, Result, Table};
 
 use crate::error::OrError;
@@ -27,6 +27,8 @@ pub struct Session {
     pub(crate) temporary_views: HashMap<String, View>,
     /// The views whose queries are being planned, outermost first.
     pub(crate) open_views: Vec<String>,
+    /// Set while a job is planned. It holds the sources that a script declares, ahead of the stored ones.
+    pub(crate) readable_sources: Option<Vec<(TableName, Source)>>,
     pub(crate) zone: Zone,
     pub(crate) query_memory_limit: Option<usize>,
     pub(crate) warnings: Vec<String>,
@@ -80,6 +82,7 @@ impl Session {
             memory_tables: HashMap::new(),
             temporary_views: HashMap::new(),
             open_views: Vec::new(),
+            readable_sources: None,
             zone: Zone::utc(),
             query_memory_limit: None,
             warnings: Vec::new(),
@@ -95,6 +98,7 @@ impl Session {
             memory_tables: HashMap::new(),
             temporary_views: HashMap::new(),
             open_views: Vec::new(),
+            readable_sources: self.readable_sources.clone(),
             zone: self.zone.clone(),
             query_memory_limit: self.query_memory_limit,
             warnings: Vec::new(),

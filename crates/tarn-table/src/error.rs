@@ -90,7 +90,7 @@ impl Error {
         self
     }
 
-    pub(crate) fn at_row(mut self, row: usize) -> Self {
+    pub fn at_row(mut self, row: usize) -> Self {
         self.0.row = Some(row);
         self
     }

@@ -54,7 +54,7 @@ mod values;
 mod write;
 
 pub use check::Checked;
-pub use commit::Overwrite;
+pub use commit::{Overwrite, Progress};
 pub use compact::Compacted;
 pub use definition::{Curve, SchemaChange, TableDefinition, parse_duration};
 pub use erase::{Erased, RowTest};

@@ -29,7 +29,7 @@ pub(crate) struct SettingFlags {
     #[arg(long, global = true, env = "TARN_MEMORY_LIMIT", value_name = "SIZE", display_order = 101)]
     #[serde(alias = "memory_limit")]
     pub(crate) memory_limit: Option<String>,
-    /// Send sql or ingest to this server, such as http://127.0.0.1:8470
+    /// Send sql, ingest, jobs or apply to this server, such as http://127.0.0.1:8470
     #[arg(long, global = true, env = "TARN_URL", display_order = 102)]
     pub(crate) url: Option<String>,
     /// Memory for manifests, footers and pages [default: a sixteenth of the limit, up to 512MB]
@@ -58,6 +58,11 @@ pub(crate) enum Command {
     /// Serve the warehouse over HTTP, Paimon's REST catalog, the PostgreSQL protocol and Flight SQL
     #[command(after_help = "Examples:\n  tarn serve -w /data/lake\n  psql -h 127.0.0.1 -p 8432 tarn")]
     Serve(Serve),
+    /// List, start, stop and reset the jobs that a server runs
+    #[command(after_help = "Examples:\n  tarn jobs --topic dental\n  tarn jobs log dental")]
+    Jobs(Jobs),
+    /// Make sources and jobs as a file declares them
+    Apply(Apply),
     /// Verify that a table's files are whole, and agree with its manifests
     Check {
         #[arg(value_name = "DB.TABLE", value_parser = table_name)]
@@ -79,7 +84,7 @@ pub(crate) struct Sql {
     #[arg(long, env = "TARN_TIME_ZONE", value_name = "ZONE", allow_hyphen_values = true)]
     pub(crate) time_zone: Option<String>,
     /// How to print results
-    #[arg(long, default_value = "table", value_parser = PossibleValuesParser::new(["table", "csv", "json", "jsonl"]).try_map(|name| name.parse::<OutputFormat>()))]
+    #[arg(long, default_value = "table", value_parser = output_format())]
     pub(crate) format: OutputFormat,
 }
 
@@ -111,9 +116,68 @@ pub(crate) struct Ingest {
     /// What a number in a timestamp column counts: s, ms, us or ns
     #[arg(long, value_name = "UNIT")]
     pub(crate) epoch_unit: Option<EpochUnit>,
-    /// What a bad record does: it fails the load, and nothing is committed
-    #[arg(long, value_name = "ACTION", default_value = "fail", value_parser = ["fail"])]
-    on_error: String,
+    /// What a bad record does: it fails the whole load, or goes to the table TABLE_quarantine
+    #[arg(long, value_name = "ACTION", default_value = "fail", value_parser = ["fail", "quarantine"])]
+    pub(crate) on_error: String,
+}
+
+#[derive(Args)]
+pub(crate) struct Jobs {
+    #[command(subcommand)]
+    pub(crate) action: Option<JobAction>,
+    /// List only the jobs that read or write this table
+    #[arg(long, value_name = "[DB.]TABLE")]
+    pub(crate) table: Option<String>,
+    /// List only the jobs that read this topic
+    #[arg(long)]
+    pub(crate) topic: Option<String>,
+    /// How to print results
+    #[arg(long, global = true, default_value = "table", value_parser = output_format())]
+    pub(crate) format: OutputFormat,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum JobAction {
+    /// Print all that is known of a job
+    Show { name: String },
+    /// Print a job's log
+    Log { name: String },
+    /// Start a job that is stopped or has failed, and try its paused tables again
+    Start { name: String },
+    /// Commit what a job has read, and stop it
+    Stop { name: String },
+    /// Have a job go on from elsewhere in its source
+    #[command(group = clap::ArgGroup::new("start").required(true))]
+    Reset {
+        name: String,
+        #[arg(long, group = "start", value_parser = ["earliest", "latest"])]
+        to: Option<String>,
+        /// In UTC, unless it has an offset
+        #[arg(long, group = "start")]
+        timestamp: Option<String>,
+        /// As `tarn jobs show` spells one
+        #[arg(long, group = "start")]
+        position: Option<String>,
+    },
+    /// Try a job's quarantined records again
+    Replay { name: String },
+    /// Remove a job and its positions; its tables stay
+    Drop { name: String },
+}
+
+#[derive(Args)]
+pub(crate) struct Apply {
+    /// CREATE DATABASE, CREATE TABLE and CREATE JOB statements
+    pub(crate) file: PathBuf,
+    /// Check the file and say what would change
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    /// Drop the jobs that have left the file, which are otherwise stopped
+    #[arg(long)]
+    pub(crate) prune: bool,
+    /// How to print results
+    #[arg(long, default_value = "table", value_parser = output_format())]
+    pub(crate) format: OutputFormat,
 }
 
 /// What may also stand under `[serve]` in `tarn.toml`.
@@ -154,6 +218,10 @@ pub(crate) struct Demo {
     /// How many policies to generate
     #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(100..=10_000_000))]
     pub(crate) policies: u32,
+}
+
+fn output_format() -> impl TypedValueParser<Value = OutputFormat> {
+    PossibleValuesParser::new(["table", "csv", "json", "jsonl"]).try_map(|name| name.parse::<OutputFormat>())
 }
 
 fn table_name(text: &str) -> tarn_table::Result<TableName> {

@@ -15,6 +15,7 @@ pub(crate) async fn run(catalog: &Catalog, arguments: Ingest) -> Result<()> {
     let mut load = Load::new(arguments.table, arguments.paths);
     load.primary_key = arguments.primary_key.iter().map(|name| name.trim().into()).collect();
     load.ignore_unknown_columns = arguments.ignore_unknown_columns;
+    load.quarantines = arguments.on_error == "quarantine";
     load.options.format = arguments.format;
     load.options.encoding = arguments.encoding;
     load.options.delimiter = arguments.delimiter;

@@ -7,6 +7,7 @@ mod arguments;
 mod check;
 mod demo;
 mod ingest;
+mod jobs;
 mod remote;
 mod serve;
 mod settings;
@@ -102,6 +103,11 @@ fn run(tarn: Tarn, command: Command, settings: Settings) -> Result<()> {
 }
 
 async fn dispatch(tarn: Tarn, command: Command, mut settings: Settings) -> Result<()> {
+    let command = match command {
+        Command::Jobs(arguments) => Command::Sql(arguments.into_sql()),
+        Command::Apply(arguments) => Command::Sql(arguments.into_sql()?),
+        other => other,
+    };
     let command = match (settings.remote.take(), command) {
         (Some(remote), Command::Sql(arguments)) => return sql::run_remotely(remote, arguments).await,
         (Some(remote), Command::Ingest(arguments)) => return remote::load(&remote, arguments).await,
@@ -113,6 +119,7 @@ async fn dispatch(tarn: Tarn, command: Command, mut settings: Settings) -> Resul
         Command::Ingest(arguments) => ingest::run(&catalog, arguments).await,
         Command::Serve(_) => serve::run(catalog.clone(), &tarn.functions, settings.server).await,
         Command::Check { table } => check::run(&catalog, &table).await,
+        Command::Jobs(_) | Command::Apply(_) => unreachable!("they have become SQL"),
         Command::Demo(arguments) => demo::run(catalog.clone(), &settings.warehouse, arguments).await,
     };
     catalog.close().await;

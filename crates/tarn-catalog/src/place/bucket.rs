@@ -162,7 +162,7 @@ impl Buckets {
 }
 
 pub(crate) struct Bucket {
-    pub(super) store: Arc<RemoteStore>,
+    pub(crate) store: Arc<RemoteStore>,
     runtime: Arc<Runtime>,
     /// Every handle on a table must share its turns and pins.
     locks: Mutex<HashMap<Path, Arc<LeaseLock>>>,

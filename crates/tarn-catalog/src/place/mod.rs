@@ -19,6 +19,7 @@ use tarn_table::{CommitLock, Error, ErrorKind, Result, Storage};
 use bucket::Bucket;
 pub(crate) use bucket::Buckets;
 pub use bucket::StorageSettings;
+pub(crate) use objects::path as object_path;
 
 #[derive(Clone)]
 pub(crate) enum Place {

@@ -9,7 +9,7 @@ use super::bucket::Bucket;
 use super::lease::LOCK_FILE;
 
 /// The key is used as it stands, so that other engines find it under the same name.
-pub(super) fn path(key: &str) -> Result<Path> {
+pub(crate) fn path(key: &str) -> Result<Path> {
     Path::parse(key).map_err(|cause| Error::invalid(format!("'{key}' cannot be a path in a bucket: {cause}")))
 }
 

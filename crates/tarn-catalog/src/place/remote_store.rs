@@ -22,7 +22,7 @@ use super::disk_cache::DiskCache;
 const PART_BYTES: usize = 8 << 20;
 const PARTS_AT_ONCE: usize = 4;
 
-pub(super) struct RemoteStore {
+pub(crate) struct RemoteStore {
     client: AmazonS3,
     /// As in `s3://bucket`.
     pub(super) origin: String,
@@ -45,7 +45,7 @@ impl RemoteStore {
         Self { client, origin, cache, honours_conditions, is_sole_writer, creating: Default::default() }
     }
 
-    pub(super) fn failure(&self, action: &str, key: impl fmt::Display, cause: StoreError) -> Error {
+    pub(crate) fn failure(&self, action: &str, key: impl fmt::Display, cause: StoreError) -> Error {
         Error::new(ErrorKind::Storage, format!("cannot {action} {}/{key}: {cause}", self.origin))
             .with_help("check the endpoint, the bucket and the keys")
     }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use futures::FutureExt;
-use tarn_table::{Committed, Error, ErrorKind, Result, TableWriter};
+use tarn_table::{Committed, Error, ErrorKind, Result, Table, TableWriter};
 use tokio::sync::oneshot;
 
 use super::write_keys::{Earlier, Keys};
@@ -81,6 +81,13 @@ impl Catalog {
             Some(service) if writer.can_share() => Ok(service.enqueue(writer, None).await?.committed),
             Some(service) => service.commit_now(writer, &[]).await,
             None => writer.commit().await,
+        }
+    }
+
+    /// Has a server look at a table that was changed other than through it, sooner than it would.
+    pub fn expect_change(&self, table: &Table) {
+        if let (Some(service), Ok(name)) = (&self.service, TableName::parse(table.name(), "")) {
+            service.expect_change(name);
         }
     }
 

@@ -3,60 +3,51 @@
 use std::io::BufRead;
 
 use csv_core::{ReadFieldResult, Reader, ReaderBuilder};
-use tarn_table::{Error, Result};
+use tarn_table::{Error, Result, same_name};
 
 use super::record::{Record, Spelling, Value};
 use super::{Action, Event, MAX_RECORD_BYTES, excerpt, not_utf8, too_long, unreadable};
 
-/// `line` follows the start of the row being read.
+/// `line` follows the start of the row being read. If columns are `declared`, a first row that names none is no header.
 pub(super) fn read(
     mut text: impl BufRead,
     delimiter: Option<u8>,
+    declared: &[String],
     line: &mut u64,
     sink: &mut dyn FnMut(&Event<'_>) -> Result<()>,
 ) -> Result<()> {
     let delimiter = delimiter.map_or_else(|| text.fill_buf().map(guess_delimiter), Ok).map_err(unreadable)?;
     let mut rows = Rows::new(text, delimiter);
-    let mut header: Vec<String> = Vec::new();
-    let mut record = Record::default();
+    let (mut header, mut record) = (Vec::new(), Record::default());
+    let is_declared =
+        |field: &[u8]| declared.iter().any(|name| same_name(name, String::from_utf8_lossy(field).trim()));
     while rows.next(line)? {
-        let mut values = rows.values()?;
-        if values.clone().all(|value| {
-            value.is_null() || value.text.chars().all(char::is_whitespace) && !value.text.is_empty()
-        }) {
-            sink(&Event::plain(*line, Action::Skip))?;
-        } else if !header.is_empty()
-            && values.clone().map(|value| value.text.trim_start_matches('\u{feff}').trim()).eq(&header)
-        {
-            // Files were joined with `cat`.
-            sink(&Event::plain(*line, Action::Skip))?;
-        } else if header.is_empty() {
-            header = values.map(|name| name.text.trim().to_owned()).collect();
-        } else if values.len() < header.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1)
-            || values.clone().skip(header.len()).any(|value| !value.is_null())
-        {
-            return Err(Error::invalid(format!("the row has {} fields, but the header has {}", values.len(), header.len()))
-                .with_help(format!("the first line must name the columns, and a value that holds {:?} must be in double quotes; --delimiter sets another separator", delimiter as char)));
-        } else {
-            record.clear();
-            for (position, (name, value)) in header.iter().zip(&mut values).enumerate() {
-                match (name.is_empty(), value.text.is_empty()) {
-                    (false, _) => record.push(name, value),
-                    (true, true) => {}
-                    (true, false) => {
-                        return Err(Error::invalid(format!(
-                            "field {} holds {}, but the header gives it no name",
-                            position + 1,
-                            excerpt(value.text)
-                        ))
-                        .with_help("name every column in the first line"));
-                    }
-                }
+        if header.is_empty() && rows.fields.last().is_some_and(|(end, _)| *end > 0) {
+            let starts = [0].into_iter().chain(rows.fields.iter().map(|(end, _)| *end));
+            if !starts.zip(&rows.fields).any(|(start, (end, _))| is_declared(&rows.buffer[start..*end])) {
+                header = declared.into();
             }
-            sink(&Event::plain(*line, Action::Insert(&record)))?;
+        }
+        match rows.interpret(&mut header, &mut record) {
+            Ok(true) => sink(&Event::plain(*line, Action::Insert(&record)))?,
+            Ok(false) if std::mem::take(&mut rows.was_header) => {}
+            Ok(false) => sink(&Event::plain(*line, Action::Skip))?,
+            Err(error) if header.is_empty() => return Err(error),
+            Err(error) => sink(&Event::plain(*line, Action::Malformed(&error, &rows.text_of_row())))?,
         }
     }
     Ok(())
+}
+
+/// One row with no header above it. False if it is empty.
+pub(super) fn read_row(text: &[u8], delimiter: u8, names: &[String], record: &mut Record) -> Result<bool> {
+    let mut rows = Rows::new(text, delimiter);
+    let is_row = rows.next(&mut 1)? && rows.interpret(&mut names.to_vec(), record)?;
+    if rows.next(&mut 1)? {
+        Err(Error::invalid("the record holds more than one CSV row"))
+    } else {
+        Ok(is_row)
+    }
 }
 
 /// The separator that the header uses most, outside quotes.
@@ -81,6 +72,8 @@ struct Rows<R> {
     fields: Vec<(usize, bool)>,
     next_line: u64,
     after_return: bool,
+    delimiter: u8,
+    was_header: bool,
 }
 
 impl<R: BufRead> Rows<R> {
@@ -92,6 +85,8 @@ impl<R: BufRead> Rows<R> {
             fields: Vec::new(),
             next_line: 1,
             after_return: false,
+            delimiter,
+            was_header: false,
         }
     }
 
@@ -144,6 +139,56 @@ impl<R: BufRead> Rows<R> {
                 }
             }
         }
+    }
+
+    /// Puts the row in `header` if that is empty, and else in `record`. False unless it is a record.
+    fn interpret(&mut self, header: &mut Vec<String>, record: &mut Record) -> Result<bool> {
+        let mut values = self.values()?;
+        let is_blank = |value: Value<'_>| {
+            value.is_null() || value.text.chars().all(char::is_whitespace) && !value.text.is_empty()
+        };
+        // The header comes again where files were joined with `cat`.
+        if values.clone().all(is_blank)
+            || values.clone().map(|value| value.text.trim_start_matches('\u{feff}').trim()).eq(&*header)
+        {
+            return Ok(false);
+        }
+        if header.is_empty() {
+            *header = values.map(|name| name.text.trim().to_owned()).collect();
+            self.was_header = true;
+            return Ok(false);
+        }
+        if values.len() < header.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1)
+            || values.clone().skip(header.len()).any(|value| !value.is_null())
+        {
+            return Err(Error::invalid(format!("the row has {} fields, but the header has {}", values.len(), header.len()))
+                .with_help(format!("the first line must name the columns, and a value that holds {:?} must be in double quotes; --delimiter sets another separator", self.delimiter as char)));
+        }
+        record.clear();
+        for (position, (name, value)) in header.iter().zip(&mut values).enumerate() {
+            if !name.is_empty() {
+                record.push(name, value);
+            } else if !value.text.is_empty() {
+                return Err(Error::invalid(format!(
+                    "field {} holds {}, but the header gives it no name",
+                    position + 1,
+                    excerpt(value.text)
+                ))
+                .with_help("name every column in the first line"));
+            }
+        }
+        Ok(true)
+    }
+
+    /// As it was written.
+    fn text_of_row(&self) -> Vec<u8> {
+        let mut start = 0;
+        let field = |&(end, quoted): &(usize, bool)| {
+            let field = &self.buffer[std::mem::replace(&mut start, end)..end];
+            let escaped = || Vec::from_iter(field.split(|byte| *byte == b'"')).join(&b"\"\""[..]);
+            if quoted { [&b"\""[..], &escaped(), b"\""].concat() } else { field.to_vec() }
+        };
+        Vec::from_iter(self.fields.iter().map(field)).join(&self.delimiter)
     }
 
     fn values(&self) -> Result<impl ExactSizeIterator<Item = Value<'_>> + Clone> {

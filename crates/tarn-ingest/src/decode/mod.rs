@@ -9,8 +9,11 @@ pub(crate) mod columnar;
 mod csv;
 mod detect;
 mod envelope;
+pub(crate) mod file_messages;
 mod json;
+pub(crate) mod message;
 mod record;
+pub(crate) mod registry;
 pub(crate) mod rows;
 
 use std::io::{BufRead, BufReader};
@@ -21,13 +24,14 @@ use tarn_table::{Error, Result};
 
 pub(crate) use detect::detect;
 use envelope::{Envelopes, SourceTypes};
+pub(crate) use envelope::{UNCHANGED_MARKER, mysql_labels, mysql_type};
 use record::Record;
 
 use crate::source::Input;
 use crate::{Format, ReadOptions};
 
 /// The longest CSV row or JSON record.
-const MAX_RECORD_BYTES: usize = 64 << 20;
+pub(crate) const MAX_RECORD_BYTES: usize = 64 << 20;
 
 fn too_long() -> Error {
     Error::invalid(format!("the record is longer than {} MB", MAX_RECORD_BYTES >> 20))
@@ -61,6 +65,8 @@ enum Action<'a> {
     Truncate,
     /// Changes no row: DDL, a tombstone, an empty row.
     Skip,
+    /// A CSV row that cannot be split into the header's columns, and its text.
+    Malformed(&'a Error, &'a [u8]),
 }
 
 impl<'a> Event<'a> {
@@ -98,7 +104,7 @@ pub(crate) fn read_events(
     let text = open_text(input, options, progress)?;
     let mut line = 1;
     let outcome = match format {
-        Format::Csv => csv::read(text, options.delimiter, &mut line, sink),
+        Format::Csv => csv::read(text, options.delimiter, &[], &mut line, sink),
         _ => {
             let mut decoder = JsonDecoder::new(format);
             json::each_value(text, &mut line, &mut |line, json| decoder.decode(line, json, sink))
@@ -146,7 +152,7 @@ fn unreadable(cause: std::io::Error) -> Error {
 }
 
 /// A value for a message: on one line, and not too long.
-fn excerpt(text: &str) -> String {
+pub(crate) fn excerpt(text: &str) -> String {
     let start: String = text
         .chars()
         .take(80)

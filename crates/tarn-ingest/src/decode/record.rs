@@ -16,6 +16,8 @@ pub(super) enum Spelling {
     Bool,
     /// A JSON array or object, as it stood.
     Nested,
+    /// The source left it out, because an update did not change it.
+    Unchanged,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,6 +28,8 @@ pub(super) struct Value<'a> {
 
 impl<'a> Value<'a> {
     pub(super) const NULL: Self = Self { spelling: Spelling::Null, text: "" };
+
+    pub(super) const UNCHANGED: Self = Self { spelling: Spelling::Unchanged, text: "" };
 
     pub(super) fn text(text: &'a str) -> Self {
         Self { spelling: Spelling::Text, text }
@@ -95,6 +99,12 @@ impl Record {
                 self.push(name, value);
             }
         }
+    }
+
+    /// Takes strings for CSV fields.
+    pub(super) fn untype(&mut self) {
+        let strings = self.cells.iter_mut().filter(|cell| cell.spelling == Spelling::Text);
+        strings.for_each(|cell| cell.spelling = Spelling::Untyped);
     }
 
     #[inline]

@@ -31,9 +31,19 @@ enum Content {
     /// Of a pipe's bytes.
     Copy(TempPath),
     Memory(Bytes),
+    /// As far as it had been written when it was opened, wherever it has been moved since.
+    Open(Arc<File>),
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+struct OpenFile(Arc<File>, u64);
+
+impl Read for OpenFile {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        std::os::unix::fs::FileExt::read_at(&*self.0, buffer, self.1).inspect(|count| self.1 += *count as u64)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct FolderValue {
     pub(crate) column: String,
     pub(crate) value: Option<String>,
@@ -97,7 +107,7 @@ fn collect(path: PathBuf, files: &mut Vec<PathBuf>) -> Result<()> {
         .try_for_each(|entry| collect(entry.path(), files))
 }
 
-fn folder_values(path: &Path, pattern: &str) -> Vec<FolderValue> {
+pub(super) fn folder_values(path: &Path, pattern: &str) -> Vec<FolderValue> {
     let unescape = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
     let value_of = |folder: &str| {
         let (column, value) = folder.split_once('=').filter(|(column, _)| !column.is_empty())?;
@@ -112,7 +122,7 @@ fn folder_values(path: &Path, pattern: &str) -> Vec<FolderValue> {
 }
 
 /// Pads numbers, so that `part-2` sorts before `part-10`.
-fn natural_order(name: &str) -> Vec<u8> {
+pub(super) fn natural_order(name: &str) -> Vec<u8> {
     let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
     runs.flat_map(|run| {
         std::iter::repeat_n(b'0', if run[0].is_ascii_digit() { 24usize.saturating_sub(run.len()) } else { 0 })
@@ -122,7 +132,7 @@ fn natural_order(name: &str) -> Vec<u8> {
 }
 
 impl Input {
-    fn at(path: PathBuf) -> Result<Self> {
+    pub(super) fn at(path: PathBuf) -> Result<Self> {
         let name = path.display().to_string();
         let opened = File::open(&path).and_then(|file| Ok((file.metadata()?, file)));
         match opened.map_err(|cause| Error::io(format!("read {name}"), cause))? {
@@ -131,6 +141,20 @@ impl Input {
             }
             (_, pipe) => Self::copy_of(&name, pipe),
         }
+    }
+
+    pub(super) fn pinned(path: &Path) -> Result<Self> {
+        let name = path.display().to_string();
+        let (metadata, file) =
+            File::open(path).and_then(|file| Ok((file.metadata()?, file))).map_err(|cause| {
+                let is_gone = cause.kind() == io::ErrorKind::NotFound;
+                if is_gone {
+                    Error::new(ErrorKind::NotFound, format!("{name} is gone"))
+                } else {
+                    Error::io(format!("read {name}"), cause)
+                }
+            })?;
+        Ok(Self { name, size: metadata.len(), folders: Vec::new(), content: Content::Open(Arc::new(file)) })
     }
 
     pub(super) fn copy_of(name: &str, mut bytes: impl Read) -> Result<Self> {
@@ -156,16 +180,17 @@ impl Input {
         match &self.content {
             Content::File(path) => Some(path),
             Content::Copy(path) => Some(path),
-            Content::Memory(_) => None,
+            Content::Memory(_) | Content::Open(_) => None,
         }
     }
 
     /// The bytes as they are stored.
-    pub(super) fn stored(&self) -> io::Result<Box<dyn Read + Send>> {
+    pub(crate) fn stored(&self) -> io::Result<Box<dyn Read + Send>> {
         Ok(match &self.content {
             Content::File(path) => Box::new(File::open(path)?),
             Content::Copy(path) => Box::new(File::open(path)?),
             Content::Memory(bytes) => Box::new(io::Cursor::new(bytes.clone())),
+            Content::Open(file) => Box::new(OpenFile(file.clone(), 0).take(self.size)),
         })
     }
 
@@ -198,16 +223,23 @@ impl Input {
         open().map_err(|cause| self.failure(cause))
     }
 
+    pub(super) fn is_compressed(&self) -> bool {
+        let mut start = Vec::new();
+        drop(self.stored().and_then(|stored| stored.take(4).read_to_end(&mut start)));
+        start.starts_with(GZIP_MAGIC) || start.starts_with(ZSTD_MAGIC)
+    }
+
     /// The bytes, decompressed, for formats that are read from their end.
     pub(crate) fn seekable(&self) -> Result<File> {
         let mut plain = self.stream(Arc::default())?;
         let mut open = || {
-            let mut start = Vec::new();
-            self.stored()?.take(4).read_to_end(&mut start)?;
-            if let Some(path) =
-                self.path().filter(|_| !start.starts_with(GZIP_MAGIC) && !start.starts_with(ZSTD_MAGIC))
-            {
-                return File::open(path);
+            match (&self.content, self.path()) {
+                _ if self.is_compressed() => {}
+                (Content::Open(file), _) => {
+                    return file.try_clone().and_then(|mut file| file.rewind().map(|()| file));
+                }
+                (_, Some(path)) => return File::open(path),
+                _ => {}
             }
             let mut stored = tempfile::tempfile()?;
             io::copy(&mut plain, &mut stored)?;

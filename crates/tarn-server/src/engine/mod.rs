@@ -130,6 +130,31 @@ impl Engine {
         })
     }
 
+    /// Runs the warehouse's jobs beside the heavy statements, until the server drains.
+    pub(crate) fn start_jobs(&self) {
+        // Only one server at a time can have a store open, so one that finds its own name has crashed.
+        let store = self.service.store_name();
+        let host = if store.contains("://") {
+            String::new()
+        } else {
+            std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default()
+        };
+        let owner = format!(
+            "{} with the store {}",
+            host.trim(),
+            std::fs::canonicalize(store).map_or(store.into(), |path| path.display().to_string())
+        );
+        let planner = Arc::new(self.blank_session.fork());
+        let jobs = tarn_service::run_jobs(
+            self.catalog.clone(),
+            planner,
+            owner.trim().into(),
+            self.draining.clone(),
+            |error| crate::log(format!("warning: {error}")),
+        );
+        self.tasks.spawn_on(jobs, self.heavy_threads.as_ref().expect("it is not being dropped").handle());
+    }
+
     fn check_open(&self) -> Result<()> {
         match self.draining.is_cancelled() {
             true => {

@@ -80,7 +80,7 @@ impl Engine {
         session: &SharedSession,
         query: Statement,
     ) -> Result<SchemaRef> {
-        let (mut session, work) = (session.clone().lock_owned().await, Work::read(query.text(), false));
+        let (mut session, work) = (session.clone().lock_owned().await, Work::read(query.shown_text(), false));
         let planning = async move {
             if session.purpose(&query)?.effect == Effect::Reads
                 && let Outcome::Rows(rows) = session.run(query).await?
@@ -117,7 +117,7 @@ impl Engine {
         let purpose = session.purpose(&statement)?;
         let (action, effect) = (purpose.action, purpose.effect);
         let work = Work {
-            text: statement.text(),
+            text: statement.shown_text(),
             action: purpose.table.map(|table| (action.clone(), table)),
             writes: effect == Effect::Writes,
             is_light: purpose.is_light,

@@ -4,6 +4,7 @@ mod events;
 mod failure;
 mod formats;
 mod guard;
+mod jobs;
 mod request;
 mod rows;
 mod sql;
@@ -63,6 +64,10 @@ pub(crate) async fn serve(listener: TcpListener, engine: Arc<Engine>, deliveries
         .route(&table("/row"), get(rows::look_up))
         .route(&table("/rows"), post(rows::push))
         .route(&table("/loads"), post(rows::load))
+        .route("/api/v1/jobs", get(jobs::list))
+        .route("/api/v1/jobs/{name}", get(jobs::show).delete(jobs::remove))
+        .route("/api/v1/jobs/{name}/log", get(jobs::log))
+        .route("/api/v1/jobs/{name}/{action}", post(jobs::act))
         .route("/api/v1/events", get(events::read))
         .route("/api/v1/webhooks", get(events::list_webhooks).post(events::add_webhook))
         .route("/api/v1/webhooks/{name}", delete(events::remove_webhook))

@@ -95,6 +95,7 @@ pub(super) struct LoadOptions {
     encoding: Option<String>,
     delimiter: Option<char>,
     epoch_unit: Option<String>,
+    on_error: Option<String>,
 }
 
 impl LoadOptions {
@@ -107,6 +108,14 @@ impl LoadOptions {
             .map(|name| name.trim().into())
             .collect();
         load.ignore_unknown_columns = self.ignore_unknown_columns;
+        load.quarantines = match self.on_error.as_deref() {
+            None | Some("fail") => false,
+            Some("quarantine") => true,
+            Some(other) => {
+                return Err(Error::invalid(format!("on_error cannot be '{other}'"))
+                    .with_help("give fail or quarantine"));
+            }
+        };
         load.options.format = self.format.map(|format| format.parse()).transpose()?;
         load.options.epoch_unit = self.epoch_unit.map(|unit| unit.parse()).transpose()?;
         (load.options.source_table, load.options.encoding) = (self.source_table, self.encoding);
@@ -125,6 +134,7 @@ impl LoadOptions {
 fn report_json(report: &Report) -> Value {
     json!({
         "rows": report.inserts + report.updates + report.deletes,
+        "quarantined": report.quarantined,
         "snapshot_id": report.committed.snapshot,
         "repeat": report.is_repeat,
         "warnings": report.committed.warnings(),

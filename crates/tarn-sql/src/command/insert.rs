@@ -14,7 +14,7 @@ use super::call::partition_filter;
 use super::{count_rows, done};
 use crate::parse::{Insert, Name, PartitionValues, Query};
 use crate::query::{Order, Planned};
-use crate::{Outcome, Session};
+use crate::{Outcome, Rows, Session};
 
 /// Where a query's columns go, and the columns that get one value in every row.
 struct Destination {
@@ -22,6 +22,12 @@ struct Destination {
     columns: Vec<String>,
     constants: PartitionValues,
     overwrite: Option<Overwrite>,
+}
+
+/// What is to be written.
+enum Input {
+    Query(Box<Planned>),
+    Constants(RecordBatch),
 }
 
 /// An overwrite that is computed from its own table starts again this often if others write meanwhile.
@@ -45,7 +51,7 @@ pub(super) async fn insert(session: &mut Session, statement: Insert) -> Result<O
     }
 }
 
-async fn plan_insert(session: &Session, statement: &Insert) -> Result<(Destination, Planned)> {
+async fn plan_insert(session: &Session, statement: &Insert) -> Result<(Destination, Input)> {
     let table = session.table(&statement.table).await?;
     let spelt = |name: &String| Ok(table.schema().fields[table.column(name)?].name.clone());
     let constants: Vec<_> = statement
@@ -71,7 +77,12 @@ async fn plan_insert(session: &Session, statement: &Insert) -> Result<(Destinati
         true if table.overwrites_written_partitions() && !names_one_partition => Some(Overwrite::Written),
         true => Some(scope(session, &table, &constants)?),
     };
-    let query = session.plan_into(statement.rows.clone(), Order::AsStored, &kinds).await?;
+    let query = match statement.rows.as_literal_rows(&kinds) {
+        Some(rows) => Input::Constants(rows),
+        None => Input::Query(Box::new(
+            Box::pin(session.plan_into(statement.rows.clone(), Order::AsStored, &kinds)).await?,
+        )),
+    };
     Ok((Destination { table, columns, constants, overwrite }, query))
 }
 
@@ -123,11 +134,12 @@ pub(super) async fn create_table(
     let Some(query) = query else { return Ok(done(created)) };
     let (catalog, destination) =
         (session.catalog.clone(), Destination { table, columns, constants: Vec::new(), overwrite: None });
-    let rows = catalog.fill_new_table(&name, destination.write(session, query)).await?;
+    let rows =
+        catalog.fill_new_table(&name, destination.write(session, Input::Query(Box::new(query)))).await?;
     Ok(Outcome::Done { message: format!("{created} with {}", count_rows(rows)), rows })
 }
 
-fn columns_of(schema: &Schema) -> Result<Vec<Field>> {
+pub(super) fn columns_of(schema: &Schema) -> Result<Vec<Field>> {
     let column = |field: &datafusion::arrow::datatypes::FieldRef| {
         let kind = paimon_type(field.data_type())
             .map_err(|error| error.within(format!("column {}", field.name())))?;
@@ -137,12 +149,15 @@ fn columns_of(schema: &Schema) -> Result<Vec<Field>> {
 }
 
 impl Destination {
-    fn is_read_by(&self, query: &Planned) -> bool {
-        query.tables.iter().any(|name| name == self.table.name())
+    fn is_read_by(&self, query: &Input) -> bool {
+        matches!(query, Input::Query(query) if query.tables.iter().any(|name| name == self.table.name()))
     }
 
-    async fn write(&self, session: &mut Session, query: Planned) -> Result<u64> {
-        let given = query.schema.fields().len();
+    async fn write(&self, session: &mut Session, query: Input) -> Result<u64> {
+        let given = match &query {
+            Input::Query(query) => query.schema.fields().len(),
+            Input::Constants(rows) => rows.num_columns(),
+        };
         if given != self.columns.len() {
             return Err(Error::invalid(format!(
                 "{} columns of {} are to be filled, but each row has {given} values",
@@ -169,8 +184,11 @@ impl Destination {
         Ok(rows)
     }
 
-    async fn fill(&self, session: &Session, writer: &mut TableWriter, query: Planned) -> Result<u64> {
-        let mut batches = query.run().await?;
+    async fn fill(&self, session: &Session, writer: &mut TableWriter, query: Input) -> Result<u64> {
+        let mut batches = match query {
+            Input::Query(query) => Box::pin(query.run()).await?,
+            Input::Constants(rows) => Rows::of(rows),
+        };
         let mut rows = 0;
         while let Some(batch) = batches.try_next().await? {
             let constant = |value: &Option<String>| {

@@ -4,7 +4,9 @@ mod call;
 mod copy;
 mod edit;
 mod insert;
+mod job;
 mod show;
+mod source;
 mod view;
 
 use std::sync::Arc;
@@ -14,6 +16,7 @@ use tarn_catalog::DEFAULT_DATABASE;
 use tarn_table::{ErrorKind, Result, SchemaChange, same_name};
 
 pub(crate) use call::dotted;
+pub use job::job_filter;
 pub(crate) use show::options as show_options;
 
 use crate::parse::{Command, Query, Sql};
@@ -55,6 +58,10 @@ impl Command {
                     .map(|()| done(format!("Created database {name}"))),
             )?,
             Self::DropDatabase { name, if_present, cascade } => {
+                source::check_unread(session, |source| {
+                    source.split('.').next().is_some_and(|database| same_name(database, &name))
+                })
+                .await?;
                 let outcome = unless(
                     if_present,
                     ErrorKind::NotFound,
@@ -76,7 +83,16 @@ impl Command {
                     insert::create_table(session, name, definition, rows).await,
                 )?
             }
+            Self::CreateSource { name, source, replace, if_absent } => unless(
+                if_absent,
+                ErrorKind::AlreadyExists,
+                source::create(session, &name, source, replace).await,
+            )?,
+            Self::Job(command) => Box::pin(command.run(session)).await?,
             Self::DropTable { name, if_present } => {
+                if let Some((name, _)) = session.source(&name).await? {
+                    return source::remove(session, &name).await;
+                }
                 let name = session.table_name(&name)?;
                 unless(
                     if_present,
@@ -85,6 +101,9 @@ impl Command {
                 )?
             }
             Self::AlterTable { name, mut changes } => {
+                if let Some(found) = session.source(&name).await? {
+                    return source::alter(session, found, changes).await;
+                }
                 let table = session.table(&name).await?;
                 let settings = changes.iter().filter_map(|change| match change {
                     SchemaChange::Option(key, Some(_)) => Some(key),
@@ -111,12 +130,16 @@ impl Command {
             Self::ShowDatabases { like } => {
                 shown(show::names("database_name", &catalog.databases().await?, like)?)
             }
-            Self::ShowTables { database, like } => shown(show::names(
-                "table_name",
-                &catalog.tables(database.as_ref().unwrap_or(&session.database)).await?,
-                like,
-            )?),
+            Self::ShowTables { database, like } => {
+                let database = database.as_ref().unwrap_or(&session.database);
+                let mut names = [catalog.tables(database).await?, catalog.sources(database).await?].concat();
+                names.sort();
+                shown(show::names("table_name", &names, like)?)
+            }
             Self::ShowCreateTable(name) => {
+                if let Some(found) = session.source(&name).await? {
+                    return source::create_statement(found).map(shown);
+                }
                 let name = catalog.find_table(&session.table_name(&name)?).await?;
                 let outline = catalog.outline(&name).await?;
                 let mut schema = outline.schema().await?;
@@ -125,9 +148,10 @@ impl Command {
                 }
                 shown(show::create_statement(&name, &schema)?)
             }
-            Self::ShowOptions(name) => {
-                shown(show::options(&catalog.table_schema(&session.table_name(&name)?).await?)?)
-            }
+            Self::ShowOptions(name) => shown(match session.source(&name).await? {
+                Some((_, source)) => show::pairs(&source::shown_options(&source))?,
+                None => show::options(&catalog.table_schema(&session.table_name(&name)?).await?)?,
+            }),
             Self::DescribeDatabase(name) => shown(show::database(&catalog, &name).await?),
             Self::DescribeTable(name) if session.view(&name).await?.is_some() => {
                 let query = Sql::default()
@@ -135,9 +159,13 @@ impl Command {
                     .name(&Vec::from_iter(name.iter().map(String::as_str)));
                 shown(show::result(&session.plan(Query(query.0), Order::Any).await?.schema)?)
             }
-            Self::DescribeTable(name) => {
-                shown(show::table(&catalog.table_schema(&session.table_name(&name)?).await?)?)
-            }
+            Self::DescribeTable(name) => shown(match session.source(&name).await? {
+                Some(found) => source::describe(session, found).await?,
+                None => {
+                    let schema = catalog.table_schema(&session.table_name(&name)?).await?;
+                    show::columns(&schema.fields, &schema.primary_keys, &schema.partition_keys)?
+                }
+            }),
             Self::DescribeQuery(query) => {
                 shown(show::result(&session.plan(query, Order::Any).await?.schema)?)
             }

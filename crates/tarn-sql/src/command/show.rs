@@ -1,5 +1,6 @@
 //! The results of `SHOW` and `DESCRIBE`.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray};
@@ -27,16 +28,24 @@ pub(super) async fn database(catalog: &Catalog, name: &str) -> Result<RecordBatc
 }
 
 pub(crate) fn options(schema: &TableSchema) -> Result<RecordBatch> {
-    let options = Vec::from_iter(&schema.options);
+    pairs(&schema.options)
+}
+
+pub(super) fn pairs(options: &BTreeMap<String, String>) -> Result<RecordBatch> {
+    let options = Vec::from_iter(options);
     Ok(RecordBatch::try_from_iter([
         ("key", text(&options, |option| Some(option.0))),
         ("value", text(&options, |option| Some(option.1))),
     ])?)
 }
 
-pub(super) fn table(schema: &TableSchema) -> Result<RecordBatch> {
+pub(super) fn columns(
+    fields: &[Field],
+    primary_keys: &[String],
+    partition_keys: &[String],
+) -> Result<RecordBatch> {
     let role = |field: &Field| {
-        let roles = [(&schema.primary_keys, "primary"), (&schema.partition_keys, "partition")];
+        let roles = [(primary_keys, "primary"), (partition_keys, "partition")];
         Some(
             roles
                 .iter()
@@ -47,7 +56,6 @@ pub(super) fn table(schema: &TableSchema) -> Result<RecordBatch> {
         )
         .filter(|roles| !roles.is_empty())
     };
-    let fields = &schema.fields;
     Ok(RecordBatch::try_from_iter([
         ("name", text(fields, |field| Some(&field.name))),
         ("type", text(fields, |field| Some(field.data_type.kind.to_string()))),
@@ -70,23 +78,18 @@ pub(super) fn result(schema: &Schema) -> Result<RecordBatch> {
 }
 
 pub(super) fn create_statement(name: &TableName, schema: &TableSchema) -> Result<RecordBatch> {
-    let list = |names: &[String]| names.iter().map(|name| identifier(name)).collect::<Vec<_>>().join(", ");
-    let comment = |comment: &Option<String>| {
-        comment.as_ref().map_or(String::new(), |comment| format!(" COMMENT {}", string(comment)))
-    };
-
     let default = |field: &Field| {
         let stored = field.default_value.as_deref().map(|text| {
             text.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')).map_or(text.into(), string)
         });
         stored.map_or(String::new(), |literal| format!(" DEFAULT {literal}"))
     };
-    let mut elements: Vec<String> = schema
+    let elements: Vec<String> = schema
         .fields
         .iter()
         .map(|field| {
             format!(
-                "  {} {}{}{}",
+                "{} {}{}{}",
                 identifier(&field.name),
                 field.data_type,
                 default(field),
@@ -94,28 +97,43 @@ pub(super) fn create_statement(name: &TableName, schema: &TableSchema) -> Result
             )
         })
         .collect();
-    if !schema.primary_keys.is_empty() {
-        elements.push(format!("  PRIMARY KEY ({}) NOT ENFORCED", list(&schema.primary_keys)));
-    }
-    let mut sql = format!(
-        "CREATE TABLE {}.{} (\n{}\n){}",
-        identifier(name.database()),
-        identifier(name.table()),
-        elements.join(",\n"),
-        comment(&schema.comment)
-    );
+    let mut sql = declaration(name, elements, &schema.primary_keys, &schema.comment);
     if !schema.partition_keys.is_empty() {
         sql += &format!(" PARTITIONED BY ({})", list(&schema.partition_keys));
     }
-    if !schema.options.is_empty() {
-        let options: Vec<String> = schema
-            .options
-            .iter()
-            .map(|(key, value)| format!("  {} = {}", string(key), string(value)))
-            .collect();
-        sql += &format!(" WITH (\n{}\n)", options.join(",\n"));
-    }
-    Ok(RecordBatch::try_from_iter([("create_table", text(&[sql], Some))])?)
+    Ok(RecordBatch::try_from_iter([("create_table", text(&[sql + &with_options(&schema.options)], Some))])?)
+}
+
+/// `CREATE TABLE` as far as its comment.
+pub(super) fn declaration(
+    name: &TableName,
+    mut elements: Vec<String>,
+    key: &[String],
+    remark: &Option<String>,
+) -> String {
+    elements.extend((!key.is_empty()).then(|| format!("PRIMARY KEY ({}) NOT ENFORCED", list(key))));
+    let elements =
+        if elements.is_empty() { String::new() } else { format!(" (\n  {}\n)", elements.join(",\n  ")) };
+    format!(
+        "CREATE TABLE {}.{}{elements}{}",
+        identifier(name.database()),
+        identifier(name.table()),
+        comment(remark)
+    )
+}
+
+pub(super) fn with_options(options: &BTreeMap<String, String>) -> String {
+    let options =
+        Vec::from_iter(options.iter().map(|(key, value)| format!("  {} = {}", string(key), string(value))));
+    if options.is_empty() { String::new() } else { format!(" WITH (\n{}\n)", options.join(",\n")) }
+}
+
+pub(super) fn comment(comment: &Option<String>) -> String {
+    comment.as_ref().map_or(String::new(), |comment| format!(" COMMENT {}", string(comment)))
+}
+
+fn list(names: &[String]) -> String {
+    names.iter().map(|name| identifier(name)).collect::<Vec<_>>().join(", ")
 }
 
 pub(super) fn identifier(name: &str) -> String {

@@ -1,29 +1,66 @@
 //! `CREATE TABLE` and `CREATE DATABASE`.
 
 use datafusion::sql::sqlparser::tokenizer::Token;
+use tarn_catalog::Source;
 use tarn_table::{Error, Field, Result, TableDefinition};
 
 use super::Command;
 use super::cursor::Cursor;
 use super::types::data_type;
+use super::view::text_of;
 
-pub(super) fn create_table(cursor: &mut Cursor) -> Result<Command> {
+/// A table with a connector is a source, which alone can be replaced.
+pub(super) fn create_table(cursor: &mut Cursor, replace: bool) -> Result<Command> {
     let if_absent = cursor.take_words("IF NOT EXISTS");
     let name = cursor.name()?;
-    let mut definition = TableDefinition::default();
+    let (mut definition, mut source, mut has_watermark) =
+        (TableDefinition::default(), Source::default(), false);
     if *cursor.peek(0) == Token::LParen {
-        cursor.list(|cursor| element(cursor, &mut definition))?;
+        cursor.list(|cursor| {
+            if cursor.take_words("WATERMARK FOR") {
+                has_watermark = true;
+                return expression(cursor).map(drop);
+            }
+            element(cursor, &mut definition, &mut source)
+        })?;
     }
-    while clause(cursor, &mut definition)? {}
-    match definition.options.remove("connector") {
-        Some(connector) if connector != "paimon" => {
-            return Err(Error::unsupported(format!("'connector' = '{connector}' is not supported"))
-                .with_help("load files and change streams with tarn ingest"));
-        }
-        _ => {}
+    while clause(cursor, &mut definition, &mut source)? {}
+    if definition.options.get("connector").is_some_and(|connector| connector != "paimon") {
+        (source.columns, source.primary_key) = (definition.columns, definition.primary_key);
+        (source.options, source.comment) = (definition.options, definition.comment);
+        return Ok(Command::CreateSource { name, source, replace, if_absent });
+    } else if replace {
+        return Err(Error::unsupported("CREATE OR REPLACE is not supported for tables")
+            .with_help("use DROP TABLE IF EXISTS, then CREATE TABLE"));
+    } else if let Some(column) = source.metadata.keys().next() {
+        return Err(Error::unsupported(format!("column {column}: METADATA is not supported"))
+            .with_help("only a table with a 'connector' has it"));
+    } else if has_watermark || !source.computed.is_empty() {
+        return Err(Error::unsupported("watermarks and computed columns are not supported")
+            .with_help("order rows by event time with 'sequence.field' or sequence groups"));
     }
+    definition.options.remove("connector");
     let rows = cursor.take_words("AS").then(|| cursor.query());
     Ok(Command::CreateTable { name, if_absent, definition, rows })
+}
+
+/// The text up to the end of this element of the list, without its comment.
+fn expression(cursor: &mut Cursor) -> Result<String> {
+    let (start, mut depth) = (cursor.position, 0);
+    let is_comment = |cursor: &Cursor| {
+        cursor.is_word(0, "COMMENT") && matches!(cursor.peek(1), Token::SingleQuotedString(_))
+    };
+    while depth > 0 || !matches!(cursor.peek(0), Token::Comma | Token::RParen) && !is_comment(cursor) {
+        match cursor.peek(0) {
+            Token::LParen | Token::LBracket => depth += 1,
+            Token::RParen | Token::RBracket => depth -= 1,
+            Token::EOF => return Err(cursor.expected(")")),
+            _ => {}
+        }
+        cursor.advance();
+    }
+    let text = text_of(&cursor.since(start));
+    cursor.take_words("COMMENT").then(|| cursor.string()).transpose().map(|_| text)
 }
 
 pub(super) fn create_database(cursor: &mut Cursor) -> Result<Command> {
@@ -56,7 +93,7 @@ fn set_primary_key(
     Ok(())
 }
 
-fn element(cursor: &mut Cursor, definition: &mut TableDefinition) -> Result<()> {
+fn element(cursor: &mut Cursor, definition: &mut TableDefinition, source: &mut Source) -> Result<()> {
     if cursor.is_word(2, "PRIMARY") && cursor.take_words("CONSTRAINT") {
         cursor.identifier()?;
     }
@@ -64,20 +101,28 @@ fn element(cursor: &mut Cursor, definition: &mut TableDefinition) -> Result<()> 
         let columns = cursor.list(Cursor::identifier)?;
         return set_primary_key(cursor, definition, columns);
     }
-    if cursor.take_words("WATERMARK FOR") || cursor.is_word(1, "AS") {
-        return Err(Error::unsupported("watermarks and computed columns are not supported")
-            .with_help("order rows by event time with 'sequence.field' or sequence groups"));
-    }
     let name = cursor.identifier()?;
-    column(cursor, definition, name)
+    if cursor.take_words("AS") {
+        return expression(cursor).map(|sql| source.computed.push((name, sql)));
+    }
+    column(cursor, definition, source, name)
 }
 
-fn column(cursor: &mut Cursor, definition: &mut TableDefinition, name: String) -> Result<()> {
+fn column(
+    cursor: &mut Cursor,
+    definition: &mut TableDefinition,
+    source: &mut Source,
+    name: String,
+) -> Result<()> {
     let data_type = data_type(cursor, 0).map_err(|error| error.within(format!("column {name}")))?;
     let mut field = Field::new(0, name, data_type);
     loop {
         if cursor.take_words("PRIMARY KEY") {
             set_primary_key(cursor, definition, vec![field.name.clone()])?;
+        } else if cursor.take_words("METADATA") {
+            let key = cursor.take_words("FROM").then(|| cursor.string()).transpose()?;
+            source.metadata.insert(field.name.clone(), key.unwrap_or(field.name.clone()));
+            cursor.take_words("VIRTUAL");
         } else if !column_attribute(cursor, &mut field)? {
             definition.columns.push(field);
             return Ok(());
@@ -106,7 +151,7 @@ pub(super) fn column_attribute(cursor: &mut Cursor, field: &mut Field) -> Result
 }
 
 /// False if none starts here.
-fn clause(cursor: &mut Cursor, definition: &mut TableDefinition) -> Result<bool> {
+fn clause(cursor: &mut Cursor, definition: &mut TableDefinition, source: &mut Source) -> Result<bool> {
     if cursor.take_words("USING") {
         cursor.expect_words("PAIMON")?;
     } else if cursor.take_words("COMMENT") {
@@ -118,7 +163,7 @@ fn clause(cursor: &mut Cursor, definition: &mut TableDefinition) -> Result<bool>
             let name = cursor.identifier()?;
             // Hive declares partition columns here.
             if matches!(cursor.peek(0), Token::Word(_)) {
-                column(cursor, definition, name.clone())?;
+                column(cursor, definition, source, name.clone())?;
             }
             Ok(name)
         })?;

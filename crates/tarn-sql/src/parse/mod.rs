@@ -5,6 +5,8 @@ mod builder;
 mod create;
 mod cursor;
 mod edit;
+mod job;
+mod literals;
 mod nesting;
 mod parameters;
 mod point;
@@ -19,6 +21,7 @@ use tarn_table::{Error, Result, SchemaChange, TableDefinition};
 
 pub(crate) use builder::Sql;
 pub(crate) use edit::{Action, Edit, Tokens, Values, When};
+pub(crate) use job::{JobBody, JobCommand, Options, ResetTo, SyncSource};
 pub(crate) use nesting::{check_nesting, check_plan_size};
 pub use parameters::Parameter;
 pub(crate) use point::{Constant, PointQuery};
@@ -78,6 +81,13 @@ pub(crate) enum Command {
         definition: TableDefinition,
         rows: Option<Query>,
     },
+    CreateSource {
+        name: Name,
+        source: tarn_catalog::Source,
+        replace: bool,
+        if_absent: bool,
+    },
+    Job(JobCommand),
     DropTable {
         name: Name,
         if_present: bool,
@@ -133,6 +143,11 @@ pub(crate) fn tokenize(script: &str) -> Result<Vec<TokenWithSpan>> {
     Tokenizer::new(&GenericDialect, script)
         .tokenize_with_location()
         .map_err(|cause| Error::invalid(format!("syntax error: {cause}")))
+}
+
+/// With the secrets among its options masked.
+pub(crate) fn shown_sql(text: &str) -> String {
+    job::shown_text(&tokenize(text).unwrap_or_default())
 }
 
 /// The options of Flink's `/*+ OPTIONS('key' = 'value') */`, if this is such a hint.
@@ -220,6 +235,12 @@ impl Statement {
     /// Text that means the same, if it has no parameters bound.
     pub fn text(&self) -> String {
         view::text_of(&self.tokens)
+    }
+
+    /// As others may see it: with its secrets masked.
+    pub fn shown_text(&self) -> String {
+        let may_hold_secrets = ["create", "alter", "call"].contains(&self.first_word().as_str());
+        if may_hold_secrets { job::shown_text(&self.tokens) } else { self.text() }
     }
 
     /// In lower case.

@@ -4,11 +4,13 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_table::{Error, Result};
 
 use super::cursor::Cursor;
-use super::{Command, Insert, PartitionValues, Query, alter, create, edit, hint_options, tokenize, view};
+use super::{
+    Command, Insert, PartitionValues, Query, alter, create, edit, hint_options, job, tokenize, view,
+};
 
-const VERBS: [&str; 18] = [
+const VERBS: [&str; 20] = [
     "SELECT", "WITH", "VALUES", "EXPLAIN", "INSERT", "UPDATE", "DELETE", "MERGE", "CREATE", "ALTER",
-    "TRUNCATE", "DROP", "SHOW", "DESCRIBE", "COPY", "CALL", "USE", "SET",
+    "TRUNCATE", "DROP", "SHOW", "DESCRIBE", "COPY", "CALL", "USE", "SET", "START", "STOP",
 ];
 
 pub(super) fn parse(mut cursor: Cursor) -> Result<Command> {
@@ -26,6 +28,8 @@ pub(super) fn parse(mut cursor: Cursor) -> Result<Command> {
 fn command(cursor: &mut Cursor) -> Result<Command> {
     if let Some(command) = view::statement(cursor)? {
         return Ok(command);
+    } else if let Some(command) = job::statement(cursor)? {
+        return Ok(Command::Job(command));
     }
     Ok(match () {
         () if cursor.at_query() || cursor.is_word(0, "EXPLAIN") => Command::Query(cursor.query()),
@@ -43,7 +47,8 @@ fn command(cursor: &mut Cursor) -> Result<Command> {
                 .transpose()?
                 .unwrap_or_default(),
         },
-        () if cursor.take_words("CREATE TABLE") => create::create_table(cursor)?,
+        () if cursor.take_words("CREATE TABLE") => create::create_table(cursor, false)?,
+        () if cursor.take_words("CREATE OR REPLACE TABLE") => create::create_table(cursor, true)?,
         () if cursor.take_words("CREATE DATABASE|SCHEMA") => create::create_database(cursor)?,
         () if cursor.take_words("DROP TABLE") => {
             let command =
@@ -73,13 +78,10 @@ fn command(cursor: &mut Cursor) -> Result<Command> {
 fn unknown(cursor: &Cursor) -> Error {
     let word = |ahead| cursor.peek(ahead).to_string().to_uppercase();
     let known = format!("statements start with {}", VERBS.join(", "));
-    if cursor.is_word(0, "CREATE") && cursor.is_word(1, "OR") {
-        Error::unsupported("CREATE OR REPLACE is not supported for tables")
-            .with_help("use DROP TABLE IF EXISTS, then CREATE TABLE")
-    } else if cursor.is_word(0, "CREATE|DROP|INSERT|ALTER|MERGE|DELETE") {
+    if cursor.is_word(0, "CREATE|DROP|INSERT|ALTER|MERGE|DELETE") {
         Error::unsupported(format!("{} {} is not supported", word(0), word(1))).with_suggestion(
             &word(1),
-            ["TABLE", "DATABASE", "VIEW", "INTO"].into_iter().filter(|near| *near != word(1)),
+            ["TABLE", "DATABASE", "VIEW", "JOB", "INTO"].into_iter().filter(|near| *near != word(1)),
         )
     } else if cursor.is_word(0, "RESET|GRANT|REVOKE|BEGIN|COMMIT|ROLLBACK") {
         Error::unsupported(format!("{} is not supported", word(0))).with_help(known)
@@ -96,7 +98,7 @@ pub(super) fn partition_values(cursor: &mut Cursor) -> Result<PartitionValues> {
     if values.is_empty() { Err(Error::invalid("PARTITION () names no partition")) } else { Ok(values) }
 }
 
-fn insert(cursor: &mut Cursor, overwrite: bool) -> Result<Insert> {
+pub(super) fn insert(cursor: &mut Cursor, overwrite: bool) -> Result<Insert> {
     cursor.take_words("TABLE");
     let table = cursor.name()?;
     let mut constants = Vec::new();
@@ -134,7 +136,7 @@ fn show(cursor: &mut Cursor) -> Result<Command> {
         () if cursor.take_words("TBLPROPERTIES") => Command::ShowOptions(cursor.name()?),
         () => {
             return Err(cursor.expected(
-                "DATABASES, TABLES, VIEWS, CREATE TABLE, CREATE VIEW, COLUMNS IN or TBLPROPERTIES",
+                "DATABASES, TABLES, VIEWS, JOBS, JOB LOG, CREATE TABLE, CREATE VIEW, CREATE JOB, COLUMNS IN or TBLPROPERTIES",
             ));
         }
     })

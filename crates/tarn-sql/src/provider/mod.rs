@@ -5,6 +5,8 @@ mod computed;
 mod exec;
 mod files;
 mod filter;
+mod jobs;
+mod source;
 mod system;
 mod table;
 mod warehouse;
@@ -18,6 +20,7 @@ use tarn_table::Result;
 
 pub(crate) use changes::Range;
 pub(crate) use filter::translate;
+pub(crate) use source::SourceTable;
 pub(crate) use table::JoinGuard;
 
 use crate::error::OrError;

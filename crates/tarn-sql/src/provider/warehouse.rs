@@ -13,7 +13,16 @@ use super::computed::Columns;
 use super::system::{Partition, Totals, flag, long, named, unknown};
 use crate::command::text_column as text;
 
-const NAMES: [&str; 5] = ["queries", "tables", "partitions", "all_table_options", "catalog_options"];
+const NAMES: [&str; 8] = [
+    "queries",
+    "jobs",
+    "job_tables",
+    "job_log",
+    "tables",
+    "partitions",
+    "all_table_options",
+    "catalog_options",
+];
 
 impl Relation {
     pub(crate) fn warehouse(catalog: &Catalog, name: &str) -> Result<Self> {
@@ -26,6 +35,7 @@ impl Relation {
                     queries,
                 )
             }
+            "jobs" | "job_tables" | "job_log" => Self::jobs(catalog, name),
             "tables" => each_table(catalog, name, describe_table, tables),
             "partitions" | "all_partitions" => each_table(catalog, name, list_partitions, partitions),
             "all_table_options" => each_table(catalog, name, list_options, options),

@@ -17,6 +17,7 @@ mod set_operations;
 mod spelling;
 mod time_travel;
 mod timestamps;
+mod transform;
 mod views;
 
 use std::sync::Arc;

@@ -73,6 +73,13 @@ impl Relations<'_> {
             true => error.with_help(format!("to read a file, put its path in single quotes: '{written}'")),
             false => error,
         })?;
+        if session.readable_sources.is_some()
+            && past.is_none()
+            && parts.peek().is_none()
+            && let Some((name, source)) = session.source(&name).await?
+        {
+            return session.source_relation(name, source).await;
+        }
         let opened = session.catalog.table(&table_name).await;
         if (opened.is_err() || !session.temporary_views.is_empty())
             && let Some(view) = session.view(&name).await?

@@ -13,6 +13,7 @@ mod late_rows;
 mod manifests;
 mod overflow;
 mod overwrite;
+mod progress;
 mod publish;
 mod renumber;
 
@@ -26,6 +27,7 @@ pub(crate) use index::IndexChange;
 pub(crate) use manifests::Output as ManifestOutput;
 pub use overwrite::Overwrite;
 pub(crate) use overwrite::{Removal, Replacement};
+pub use progress::Progress;
 pub(crate) use publish::net_rows;
 
 use crate::file::Staging;
@@ -75,6 +77,8 @@ pub(crate) struct Change {
     pub(crate) restores: Option<Snapshot>,
     /// How many new rows were too old to bring back a deleted key.
     pub(crate) late_rows: usize,
+    /// Streams, and their states as of this commit.
+    pub(crate) progress: Vec<(String, serde_json::Value)>,
     /// The files that the last attempt's snapshot names.
     named: HashSet<String>,
 }
@@ -103,6 +107,7 @@ impl Change {
             only_moves_rows: false,
             restores: None,
             late_rows: 0,
+            progress: Vec::new(),
             named: HashSet::new(),
         }
     }
@@ -163,7 +168,10 @@ impl Change {
                 .flat_map(|entry| entry.file.extra_files.into_iter().chain([entry.file.name]))
                 .chain(index_files)
                 .collect();
-            if publish::publish(table, &snapshot).await? {
+            table.announce_progress(&snapshot, &self.progress).await?;
+            let was_published = publish::publish(table, &snapshot).await?;
+            table.conclude_progress(&snapshot, &self.progress, was_published).await?;
+            if was_published {
                 return Ok(Some(snapshot));
             }
             table.storage.discard(lists.paths).await;

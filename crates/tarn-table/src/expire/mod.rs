@@ -84,6 +84,10 @@ impl Table {
             self.storage.write_hint(Hint::Earliest, expiring[expired].id).await;
         }
         self.storage.discard(garbage).await;
+        // It lists folders, which is too much for every commit.
+        if expired > 0 && expiring[0].id.0 / 64 != expiring[expired].id.0 / 64 {
+            self.prune_progress(expiring[expired].id).await?;
+        }
         Ok(expired)
     }
 

@@ -190,11 +190,23 @@ impl Table {
                     .map(|values| BinaryRow::encode(values.into_iter())),
             );
         }
-        for partition in &partitions {
-            let (path, now) = (
-                self.storage.path(&format!("{}_SUCCESS", self.partition_folder(partition)?))?,
-                self.runtime.now_millis(),
-            );
+        let folders = self.folders(&partitions)?;
+        self.mark_folders_done(&folders).await.map(|()| folders)
+    }
+
+    /// Takes back the mark of a partition that is getting more rows. False if it had none.
+    pub async fn reopen_partition(&self, folder: &str) -> Result<bool> {
+        let was_done = self.is_partition_done(folder).await?;
+        if was_done {
+            self.storage.delete(&self.storage.path(&format!("{folder}/_SUCCESS"))?).await?;
+        }
+        Ok(was_done)
+    }
+
+    /// As [`Table::mark_partitions_done`], for the partitions in these folders.
+    pub async fn mark_folders_done(&self, folders: &[String]) -> Result<()> {
+        for folder in folders {
+            let (path, now) = (self.storage.path(&format!("{folder}/_SUCCESS"))?, self.runtime.now_millis());
             let earlier = self
                 .storage
                 .read_if_present(&path)
@@ -207,8 +219,7 @@ impl Table {
                 )
                 .await?;
         }
-        self.storage.write(&self.storage.path(crate::outline::DONE_STAMP)?, self.runtime.new_id()).await?;
-        self.folders(&partitions)
+        self.storage.write(&self.storage.path(crate::outline::DONE_STAMP)?, self.runtime.new_id()).await
     }
 
     /// A filter for the partitions that no file has been added to for so many milliseconds.
@@ -252,7 +263,10 @@ impl Table {
         }
     }
 
-    fn folders<'a>(&self, partitions: impl IntoIterator<Item = &'a BinaryRow>) -> Result<Vec<String>> {
+    pub(crate) fn folders<'a>(
+        &self,
+        partitions: impl IntoIterator<Item = &'a BinaryRow>,
+    ) -> Result<Vec<String>> {
         partitions
             .into_iter()
             .map(|partition| Ok(self.partition_folder(partition)?.trim_end_matches('/').to_owned()))

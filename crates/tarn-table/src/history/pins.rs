@@ -80,7 +80,7 @@ impl Table {
         self.write_consumer(name, next_snapshot).await
     }
 
-    pub(super) async fn write_consumer(&self, name: &str, next_snapshot: SnapshotId) -> Result<()> {
+    pub(crate) async fn write_consumer(&self, name: &str, next_snapshot: SnapshotId) -> Result<()> {
         let bytes = serde_json::to_vec(&Consumer { next_snapshot }).expect("a plain struct");
         self.storage.write(&self.storage.pin_path("consumer", name)?, bytes).await
     }

@@ -55,6 +55,7 @@ impl Table {
         self.storage
             .write(&self.storage.pin_path("tag", &format!("{RESTORED_IN}{next}"))?, target.encode())
             .await?;
+        change.progress = self.disown_progress(target.id).await?;
         // Java Paimon hides a file that any manifest removes, even if a later one adds it again.
         (change.restores, change.merges_manifests) = (Some(target), true);
         let staging = Staging::new(&self.reopen_if_altered().await?);
@@ -99,6 +100,7 @@ impl Table {
         let mut tags = self.tags().await?;
         tags.retain(|tag| is_undone(&tag.snapshot));
 
+        self.disown_progress(target.id).await?;
         // Tags and consumers first: nothing may point at an id that will be used again.
         for tag in &tags {
             self.remove_tag_file(&tag.name).await?;
@@ -118,6 +120,7 @@ impl Table {
         // Unlike the hints of a commit, this write also makes the deletions durable.
         self.storage.try_write_hint(Hint::Latest, target.id).await?;
         self.storage.write_hint(Hint::Earliest, kept.first().unwrap_or(target).id).await;
+        self.forget_undone_progress().await?;
 
         undone.extend(tags.iter().map(|tag| tag.snapshot.clone()).chain(strangers));
         self.delete_files_only_in(&undone).await?;

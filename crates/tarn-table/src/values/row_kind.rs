@@ -25,7 +25,7 @@ impl RowKind {
         Self::ALL[self as usize].1
     }
 
-    pub(crate) fn retracts(self) -> bool {
+    pub fn retracts(self) -> bool {
         matches!(self, Self::UpdateBefore | Self::Delete)
     }
 }

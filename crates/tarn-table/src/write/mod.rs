@@ -12,6 +12,7 @@ mod route;
 pub(crate) mod sequence;
 mod sharing;
 mod stored_form;
+mod streaming;
 mod upkeep;
 
 use std::collections::BTreeSet;
@@ -26,7 +27,7 @@ use crate::file::{DataWriter, Staging};
 use crate::merge::Chunk;
 use crate::metadata::BucketId;
 use crate::runtime::Reservation;
-use crate::{CommitLock, Error, Overwrite, Result, RowKind, Table};
+use crate::{CommitLock, Error, Overwrite, Progress, Result, RowKind, Table};
 use prepare::Kinds;
 use route::Router;
 
@@ -205,16 +206,20 @@ impl TableWriter {
 
     /// Publishes all rows at once, synced, and then compacts and expires as needed.
     pub async fn commit(self) -> Result<Committed> {
-        self.commit_from(None).await
+        self.commit_from(None, None).await
     }
 
     /// As [`TableWriter::commit`], but does nothing if a retained snapshot has this `user` and an
     /// identifier as high. So a commit whose outcome is unknown can be replayed, and applies once.
     pub async fn commit_once(self, user: &str, identifier: i64) -> Result<Committed> {
-        self.commit_from(Some(Origin { user: user.into(), identifier, may_be_replay: true })).await
+        self.commit_from(Some(Origin { user: user.into(), identifier, may_be_replay: true }), None).await
     }
 
-    async fn commit_from(mut self, origin: Option<Origin>) -> Result<Committed> {
+    async fn commit_from(
+        mut self,
+        origin: Option<Origin>,
+        progress: Option<(&mut Progress, serde_json::Value)>,
+    ) -> Result<Committed> {
         if let Err(error) = self.flush().await.and_then(|()| self.check_claims()) {
             self.abort().await;
             return Err(error);
@@ -230,7 +235,15 @@ impl TableWriter {
         let mut change = Change::new(kind, self.delta);
         (change.origin, change.replacement, change.only_moves_rows) =
             (origin, self.replacement, self.only_moves_rows);
+        change
+            .progress
+            .extend(progress.as_ref().map(|(progress, state)| (progress.stream().into(), state.clone())));
         let snapshot = change.commit(&self.staging, &mut self.lock).await?;
+        match (progress, &snapshot) {
+            (Some((progress, state)), Some(snapshot)) => progress.advance(snapshot, state),
+            (Some((progress, state)), None) => table.store_progress(progress, state).await?,
+            (None, _) => {}
+        }
         let mut committed = Committed {
             snapshot: snapshot.as_ref().map(|snapshot| snapshot.id),
             maintenance_error: None,

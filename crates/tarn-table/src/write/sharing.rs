@@ -55,7 +55,7 @@ impl TableWriter {
     /// As [`TableWriter::commit`], with `user` in the snapshot, by which it can be recognised later.
     pub async fn commit_as(self, user: &str) -> Result<Committed> {
         let identifier = Snapshot::BATCH_IDENTIFIER;
-        self.commit_from(Some(Origin { user: user.into(), identifier, may_be_replay: false })).await
+        self.commit_from(Some(Origin { user: user.into(), identifier, may_be_replay: false }), None).await
     }
 }
 

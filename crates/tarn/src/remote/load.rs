@@ -38,6 +38,7 @@ pub(crate) async fn load(remote: &Remote, arguments: Ingest) -> Result<()> {
         ("primary_key", Some(arguments.primary_key.join(",")).filter(|key| !key.is_empty())),
         ("source_table", arguments.source_table),
         ("ignore_unknown_columns", Some(arguments.ignore_unknown_columns.to_string())),
+        ("on_error", Some(arguments.on_error).filter(|action| action != "fail")),
         ("encoding", arguments.encoding),
         ("delimiter", arguments.delimiter.map(|byte| char::from(byte).into())),
         ("epoch_unit", arguments.epoch_unit.map(|given| unit(given).into())),

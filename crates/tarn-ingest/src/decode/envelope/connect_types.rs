@@ -3,18 +3,26 @@
 use std::collections::HashMap;
 
 use serde_json::Value;
-use tarn_table::TypeKind;
+use tarn_table::{DataType, TypeKind};
 
 use super::source_types::{Encoding, SourceType};
 use crate::EpochUnit::{Micros, Millis, Nanos};
 
+fn fields(of: &Value) -> impl Iterator<Item = &Value> {
+    of["fields"].as_array().into_iter().flatten()
+}
+
+/// Of an envelope.
 pub(super) fn parse(schema: &Value) -> HashMap<String, SourceType> {
-    let fields = |of: &Value| of["fields"].as_array().cloned().unwrap_or_default();
-    let images =
-        fields(schema).into_iter().filter(|image| image["field"] == "after" || image["field"] == "before");
-    images
-        .flat_map(|image| fields(&image))
-        .filter_map(|column| Some((column["field"].as_str()?.to_owned(), source_type(&column))))
+    fields(schema)
+        .filter(|image| image["field"] == "after" || image["field"] == "before")
+        .flat_map(parse_row)
+        .collect()
+}
+
+pub(in crate::decode) fn parse_row(schema: &Value) -> HashMap<String, SourceType> {
+    fields(schema)
+        .filter_map(|column| Some((column["field"].as_str()?.to_owned(), source_type(column))))
         .collect()
 }
 
@@ -50,6 +58,10 @@ fn source_type(column: &Value) -> SourceType {
 }
 
 fn plain_type(column: &Value) -> Option<TypeKind> {
+    // A registry's schema has been put in this form, with types that Kafka Connect lacks.
+    if let Ok(stated) = serde_json::from_value::<DataType>(column["stated"].clone()) {
+        return Some(stated.kind);
+    }
     Some(match column["type"].as_str()? {
         "boolean" => TypeKind::Boolean,
         "int8" => TypeKind::TinyInt,
@@ -60,6 +72,12 @@ fn plain_type(column: &Value) -> Option<TypeKind> {
         "double" | "float64" => TypeKind::Double,
         "string" => TypeKind::STRING,
         "bytes" => TypeKind::BYTES,
+        "array" => TypeKind::Array(Box::new(
+            Some(source_type(&column["items"]))
+                .filter(|item| matches!(item.encoding, Encoding::Plain))?
+                .kind?
+                .nullable(),
+        )),
         _ => return None,
     })
 }

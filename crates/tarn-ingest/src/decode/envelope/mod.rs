@@ -8,15 +8,29 @@ use std::collections::HashMap;
 
 use tarn_table::{Error, Result};
 
-pub(super) use source_types::SourceTypes;
+pub(super) use connect_types::parse_row as parse_row_types;
+pub(crate) use mysql_types::{kind_of as mysql_type, labels as mysql_labels};
+pub(super) use source_types::{SourceTypes, decimal_text};
 
 use super::json::{parse_array, parse_object, parse_record};
 use super::record::{Record, Spelling, Value};
 use super::{Action, Event, excerpt};
 use crate::Format;
 
-/// What Debezium sends for a large PostgreSQL value that an update left alone: as text, and as bytes.
-const UNAVAILABLE: [&str; 2] = ["__debezium_unavailable_value", "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="];
+/// What Debezium sends for a large PostgreSQL value that an update left alone.
+pub(crate) const UNCHANGED_MARKER: &str = "__debezium_unavailable_value";
+
+/// The marker has a form for text, bytes, each kind of array, and maps.
+fn is_unchanged(value: Value<'_>) -> bool {
+    const IN_BASE64: &str = "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==";
+    const AS_UUID: &str = "b68a35a7-17ad-35b3-af2a-ae46edb4545a";
+    if value.spelling != Spelling::Nested || value.text.len() > 160 {
+        return [UNCHANGED_MARKER, IN_BASE64].contains(&value.text);
+    }
+    let items = || value.text.split(['[', ']', '{', '}', ',', ':', '"', ' ']).filter(|item| !item.is_empty());
+    items().next().is_some() && items().all(|item| [UNCHANGED_MARKER, IN_BASE64, AS_UUID].contains(&item))
+        || items().map(|item| item.parse().ok()).eq(UNCHANGED_MARKER.bytes().map(Some))
+}
 
 const DEBEZIUM_MEMBERS: [&str; 8] =
     ["op", "before", "after", "source", "transaction", "ts_ms", "ts_us", "ts_ns"];
@@ -121,12 +135,29 @@ impl Envelopes {
         parse_record(json, &mut self.message)?;
         self.change.line = line;
         match self.format {
-            Format::Debezium => self.debezium(sink),
+            Format::Debezium => {
+                self.change.types.update(self.message.get("schema"), connect_types::parse)?;
+                self.debezium(sink)
+            }
             Format::Canal => self.canal(sink),
             Format::Maxwell => self.maxwell(sink),
             Format::GoldenGate => self.golden_gate(sink),
             _ => self.aws_dms(sink),
         }
+    }
+
+    /// A Debezium message whose schema came apart from it, as that of one row.
+    pub(super) fn decode_declared(
+        &mut self,
+        line: u64,
+        json: &[u8],
+        row: &str,
+        sink: Sink<'_>,
+    ) -> Result<()> {
+        parse_record(json, &mut self.message)?;
+        self.change.line = line;
+        self.change.types.update(Some(row), connect_types::parse_row)?;
+        self.debezium(sink)
     }
 
     fn required<'a>(&self, record: &'a Record, member: &str) -> Result<&'a str> {
@@ -137,7 +168,6 @@ impl Envelopes {
     }
 
     fn debezium(&mut self, sink: Sink<'_>) -> Result<()> {
-        self.change.types.update(self.message.get("schema"), connect_types::parse)?;
         if self.message.find("payload").is_some() {
             let Some(payload) = self.message.get("payload") else {
                 return sink(&Event::plain(self.change.line, Action::Skip));
@@ -159,7 +189,7 @@ impl Envelopes {
             other => return Err(unknown_operation(other)),
         };
         self.change.set_images(self.message.get("before"), self.message.get("after"))?;
-        self.change.restore_unavailable()?;
+        self.change.restore_unchanged();
         self.change.emit(operation, sink)
     }
 
@@ -304,22 +334,20 @@ impl Change {
         parse_optional(after, &mut self.after)
     }
 
-    /// Takes a value that the source left out of the new image from the old one.
-    fn restore_unavailable(&mut self) -> Result<()> {
-        for cell in 0..self.after.len() {
-            let (name, value) = self.after.cell(cell);
-            if UNAVAILABLE.contains(&value.text) {
-                let old =
-                    self.before.find(name).filter(|old| !old.is_null() && !UNAVAILABLE.contains(&old.text));
-                let missing = || {
-                    Error::invalid(format!("column {name}: the source left out a value that did not change"))
-                        .with_help("set REPLICA IDENTITY FULL on the source table")
-                };
-                let old: Value<'_> = old.ok_or_else(missing)?;
-                self.after.set(cell, old);
+    /// Takes a value that the source left out of the new image from the old one, if that has it.
+    fn restore_unchanged(&mut self) {
+        for cell in 0..self.before.len() {
+            if is_unchanged(self.before.cell(cell).1) {
+                self.before.set(cell, Value::NULL);
             }
         }
-        Ok(())
+        for cell in 0..self.after.len() {
+            let (name, value) = self.after.cell(cell);
+            if is_unchanged(value) {
+                let old = self.before.find(name).filter(|old| !old.is_null());
+                self.after.set(cell, old.unwrap_or(Value::UNCHANGED));
+            }
+        }
     }
 
     /// `data` is the row as it now is, or as it was when deleted; `old` has what an update changed.

@@ -16,14 +16,27 @@ pub(super) fn parse(types: &Value) -> HashMap<String, SourceType> {
         .collect()
 }
 
+pub(crate) fn kind_of(declared: &str) -> TypeKind {
+    source_type(declared).kind.unwrap_or(TypeKind::STRING)
+}
+
+fn arguments(declared: &str) -> &str {
+    declared.split_once('(').and_then(|(_, rest)| rest.rsplit_once(')')).map_or("", |(inside, _)| inside)
+}
+
+/// Of an ENUM or a SET.
+pub(crate) fn labels(declared: &str) -> Vec<String> {
+    let list = arguments(declared).trim();
+    let inside = list.strip_prefix('\'').and_then(|list| list.strip_suffix('\'')).unwrap_or(list);
+    inside.split("','").map(|label| label.replace("''", "'").replace("\\\\", "\\")).collect()
+}
+
 fn source_type(declared: &str) -> SourceType {
     let lower = declared.to_lowercase();
     let name = lower.split(['(', ' ']).next().unwrap_or_default();
-    let arguments =
-        declared.split_once('(').and_then(|(_, rest)| rest.rsplit_once(')')).map_or("", |(inside, _)| inside);
+    let arguments = arguments(declared);
     let numbers: Vec<u32> = arguments.split(',').filter_map(|number| number.trim().parse().ok()).collect();
-    let labels =
-        || arguments.trim().trim_matches('\'').split("','").map(|label| label.replace("''", "'")).collect();
+    let labels = || labels(declared);
     let unsigned = lower.contains("unsigned") || lower.contains("zerofill");
     let digits = numbers.first().map_or(0, |digits| (*digits).min(6) as u8);
     let mut encoding = Encoding::Plain;

@@ -1,6 +1,7 @@
 //! The column types that a change stream declares, and the encodings that go with them.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -12,7 +13,7 @@ use crate::decode::excerpt;
 use crate::decode::json::parse_object;
 use crate::decode::record::{Record, Spelling, Value};
 
-pub(super) struct SourceType {
+pub(in crate::decode) struct SourceType {
     /// `None` where the values must tell.
     pub(super) kind: Option<TypeKind>,
     pub(super) encoding: Encoding,
@@ -35,42 +36,65 @@ pub(super) enum Encoding {
     Set(Vec<String>),
 }
 
+/// A topic may mix the changes of this many tables, and each one's types are still parsed once.
+const MAX_REMEMBERED: usize = 256;
+
 /// The types of the latest message. Most messages repeat them, so they are parsed only when they change.
 #[derive(Default)]
 pub(in crate::decode) struct SourceTypes {
-    declaration: String,
+    current: Arc<Declared>,
+    remembered: HashMap<String, Arc<Declared>>,
+}
+
+#[derive(Default)]
+struct Declared {
+    text: String,
     columns: HashMap<String, SourceType>,
     any_encoded: bool,
 }
 
 impl SourceTypes {
-    pub(super) fn update(
+    pub(in crate::decode) fn update(
         &mut self,
         declaration: Option<&str>,
         parse: fn(&serde_json::Value) -> HashMap<String, SourceType>,
     ) -> Result<()> {
-        if declaration.unwrap_or_default() != self.declaration {
+        let text = declaration.unwrap_or_default();
+        if text == self.current.text {
+            return Ok(());
+        }
+        if !self.remembered.contains_key(text) {
             let json = declaration
                 .map(serde_json::from_str)
                 .transpose()
                 .map_err(|cause| Error::invalid(format!("the message's schema is malformed: {cause}")))?;
-            self.columns = json.as_ref().map(parse).unwrap_or_default();
-            self.any_encoded =
-                self.columns.values().any(|column| !matches!(column.encoding, Encoding::Plain));
-            self.declaration = declaration.unwrap_or_default().into();
+            let columns = json.as_ref().map(parse).unwrap_or_default();
+            let any_encoded = columns.values().any(|column| !matches!(column.encoding, Encoding::Plain));
+            if self.remembered.len() >= MAX_REMEMBERED {
+                self.remembered.clear();
+            }
+            self.remembered
+                .insert(text.into(), Arc::new(Declared { text: text.into(), columns, any_encoded }));
         }
+        self.current = self.remembered[text].clone();
         Ok(())
     }
 
+    /// Empty if the message has none.
+    pub(in crate::decode) fn declaration(&self) -> &str {
+        &self.current.text
+    }
+
     pub(in crate::decode) fn kind(&self, column: &str) -> Option<&TypeKind> {
-        self.columns.get(column)?.kind.as_ref()
+        self.current.columns.get(column)?.kind.as_ref()
     }
 
     /// Rewrites encoded values as people write them, with binary in base64.
-    pub(super) fn spell_out(&self, record: &mut Record) -> Result<()> {
-        for cell in 0..if self.any_encoded { record.len() } else { 0 } {
+    pub(in crate::decode) fn spell_out(&self, record: &mut Record) -> Result<()> {
+        for cell in 0..if self.current.any_encoded { record.len() } else { 0 } {
             let (name, value) = record.cell(cell);
-            let Some(column) = self.columns.get(name).filter(|column| column.encoding.applies_to(value))
+            let Some(column) =
+                self.current.columns.get(name).filter(|column| column.encoding.applies_to(value))
             else {
                 continue;
             };
@@ -151,8 +175,12 @@ impl Encoding {
 }
 
 fn decimal(base64: &str, scale: i32) -> Option<String> {
-    let Datum::Decimal(unscaled) = Datum::decimal_from_be_bytes(&BASE64_STANDARD.decode(base64).ok()?)?
-    else {
+    decimal_text(&BASE64_STANDARD.decode(base64).ok()?, scale)
+}
+
+/// From the unscaled value's big-endian bytes.
+pub(in crate::decode) fn decimal_text(bytes: &[u8], scale: i32) -> Option<String> {
+    let Datum::Decimal(unscaled) = Datum::decimal_from_be_bytes(bytes)? else {
         return None;
     };
     let (sign, digits) = (if unscaled < 0 { "-" } else { "" }, unscaled.unsigned_abs());

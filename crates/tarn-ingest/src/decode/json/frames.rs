@@ -11,13 +11,23 @@ type Sink<'a> = &'a mut dyn FnMut(u64, &[u8]) -> Result<()>;
 /// `line` follows the start of the record being read.
 pub(in crate::decode) fn each_value(mut text: impl BufRead, line: &mut u64, sink: Sink<'_>) -> Result<()> {
     let start = text.fill_buf().map_err(unreadable)?.trim_ascii_start();
-    let first_line = memchr::memchr(b'\n', start).map(|end| &start[..end]);
+    let mut lines = start.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n"));
+    let (first_line, second_line) = (lines.next(), lines.next());
     let is_whole = |line: &[u8]| {
         let mut jiter = jiter::Jiter::new(line).with_allow_inf_nan();
         line.first() != Some(&b'[') && jiter.next_skip().is_ok() && jiter.finish().is_ok()
     };
     // Lines are quicker to find, and a broken one cannot swallow the next.
-    if first_line.is_some_and(is_whole) { by_lines(text, line, sink) } else { by_brackets(text, line, sink) }
+    let starts_broken = !start.starts_with(b"[")
+        && !first_line.is_some_and(|line| {
+            line.trim_ascii_end().ends_with(b"[") || line.trim_ascii_end().ends_with(b":")
+        })
+        && second_line.is_some_and(|line| line.starts_with(b"{") && is_whole(line));
+    if first_line.is_some_and(is_whole) || starts_broken {
+        by_lines(text, line, sink)
+    } else {
+        by_brackets(text, line, sink)
+    }
 }
 
 fn by_lines(mut text: impl BufRead, line: &mut u64, sink: Sink<'_>) -> Result<()> {

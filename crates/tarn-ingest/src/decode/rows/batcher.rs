@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Field as ArrowField, Schema};
-use tarn_table::{Error, Field, Result, RowKind};
+use tarn_table::{Error, Field, Result, RowKind, Table, TypeKind};
 
 use super::column::{ColumnBuilder, Conventions};
-use crate::decode::record::{Record, Value};
+use crate::decode::record::{Record, Spelling, Value};
 use crate::decode::{Action, Event, excerpt};
 use crate::{Format, ReadOptions};
 
@@ -27,6 +27,22 @@ pub(crate) struct Target {
 }
 
 impl Target {
+    pub(crate) fn of(table: &Table) -> Self {
+        let fields = table.schema().fields.clone();
+        Self {
+            event_times: table
+                .event_time_columns()
+                .into_iter()
+                .map(|column| fields[column].name.clone())
+                .collect(),
+            primary_key: table.schema().primary_keys.clone(),
+            ignore_unknown_columns: false,
+            needs_before_images: table.accumulates(),
+            logs_before_images: table.logs_before_images(),
+            fields,
+        }
+    }
+
     /// The column that a name in the input stands for; `None` if it is to be ignored.
     pub(crate) fn column(&self, name: &str) -> Result<Option<usize>> {
         let names = || self.fields.iter().map(|field| field.name.as_str());
@@ -52,6 +68,24 @@ pub(crate) struct Batch {
     pub(crate) kinds: Option<Vec<RowKind>>,
     /// Each row's line; in a columnar file, its number.
     pub(crate) places: Vec<u64>,
+    /// The row and the column of each value that is null here, because the source left it out as unchanged.
+    pub(crate) gaps: Vec<(usize, String)>,
+}
+
+impl Batch {
+    pub(crate) fn kind(&self, row: usize) -> RowKind {
+        self.kinds.as_ref().map_or(RowKind::Insert, |kinds| kinds[row])
+    }
+
+    pub(crate) fn slice(&self, rows: std::ops::Range<usize>) -> Self {
+        let gaps = self.gaps.iter().filter(|(row, _)| rows.contains(row));
+        Self {
+            rows: self.rows.slice(rows.start, rows.len()),
+            kinds: self.kinds.as_ref().map(|kinds| kinds[rows.clone()].to_vec()),
+            places: self.places[rows.clone()].to_vec(),
+            gaps: gaps.map(|(row, column)| (row - rows.start, column.clone())).collect(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -63,6 +97,8 @@ pub(crate) struct Counts {
     pub(crate) skipped: u64,
     /// Records of source tables that were not asked for.
     pub(crate) unselected: u64,
+    /// MySQL's `0000-00-00`, which became NULL.
+    pub(crate) zero_dates: u64,
     pub(crate) source_tables: BTreeSet<String>,
 }
 
@@ -72,6 +108,7 @@ impl Counts {
         self.updates += later.updates;
         self.deletes += later.deletes;
         self.skipped += later.skipped;
+        self.zero_dates += later.zero_dates;
         self.unselected += later.unselected;
         self.source_tables.extend(later.source_tables);
     }
@@ -88,6 +125,7 @@ pub(crate) struct Batcher<'a> {
     resolved: HashMap<String, Option<usize>>,
     kinds: Vec<RowKind>,
     lines: Vec<u64>,
+    gaps: Vec<(usize, String)>,
     bytes: usize,
 }
 
@@ -117,12 +155,19 @@ impl<'a> Batcher<'a> {
             resolved: HashMap::new(),
             kinds: Vec::new(),
             lines: Vec::new(),
+            gaps: Vec::new(),
             bytes: 0,
         }
     }
 
     /// Returns a batch when one is full.
     pub(crate) fn push(&mut self, event: &Event<'_>) -> Result<Option<Batch>> {
+        self.add(event)?;
+        if self.lines.len() >= BATCH_ROWS || self.bytes >= BATCH_BYTES { self.finish() } else { Ok(None) }
+    }
+
+    /// After an error, the rows so far are unusable.
+    pub(crate) fn add(&mut self, event: &Event<'_>) -> Result<()> {
         let changes_rows = !matches!(event.action, Action::Skip);
         if changes_rows
             && !event.source_table.is_empty()
@@ -132,6 +177,7 @@ impl<'a> Batcher<'a> {
         }
         match event.action {
             Action::Skip => self.counts.skipped += 1,
+            Action::Malformed(error, _) => return Err(error.clone()),
             _ if !event.is_selected(self.options) => self.counts.unselected += 1,
             Action::Truncate => {
                 return Err(Error::unsupported("the source table was truncated, which a load cannot apply")
@@ -170,7 +216,7 @@ impl<'a> Batcher<'a> {
                 self.append(event.line, RowKind::Delete, row)?;
             }
         }
-        if self.lines.len() >= BATCH_ROWS || self.bytes >= BATCH_BYTES { self.finish() } else { Ok(None) }
+        Ok(())
     }
 
     /// An update that changes the key also deletes the old one. False if the key stays.
@@ -204,6 +250,22 @@ impl<'a> Batcher<'a> {
                     .with_help("rename one; names match without regard to case"));
             }
             builder.pad(row);
+            let field = &self.target.fields[column];
+            let is_date = || {
+                matches!(
+                    field.data_type.kind,
+                    TypeKind::Date | TypeKind::Timestamp(_) | TypeKind::TimestampLtz(_)
+                )
+            };
+            if value.spelling == Spelling::Unchanged {
+                self.gaps.push((row, field.name.clone()));
+                builder.pad(row + 1);
+                continue;
+            } else if self.conventions.change_stream && is_date() && value.text.starts_with("0000-00-00") {
+                self.counts.zero_dates += u64::from(!kind.retracts());
+                builder.pad(row + 1);
+                continue;
+            }
             builder
                 .append(value, self.conventions)
                 .map_err(|error| error.within(format!("column {name}")))?;
@@ -252,6 +314,7 @@ impl<'a> Batcher<'a> {
             )?,
             kinds: Some(std::mem::take(&mut self.kinds)).filter(|_| self.conventions.change_stream),
             places: std::mem::take(&mut self.lines),
+            gaps: std::mem::take(&mut self.gaps),
         }))
     }
 }

@@ -28,6 +28,9 @@ pub(crate) struct Survey {
 
 impl Survey {
     pub(crate) fn observe(&mut self, event: &Event<'_>, options: &ReadOptions) -> Result<()> {
+        if let Action::Malformed(error, _) = event.action {
+            return Err(error.clone());
+        }
         let (Action::Insert(row) | Action::Delete(row) | Action::Update { after: row, .. }) = event.action
         else {
             return Ok(());
@@ -56,6 +59,15 @@ impl Survey {
 
     pub(crate) fn fields(&self) -> Vec<Field> {
         self.columns.fields()
+    }
+
+    /// The columns whose type is known, and for each whether the stream declared it.
+    pub(crate) fn typed_fields(&self) -> Vec<(Field, bool)> {
+        let columns = self.columns.fields().into_iter().zip(&self.columns.list);
+        columns
+            .filter(|(_, (_, seen))| seen.declared.is_some() || !matches!(seen.shape, Shape::Nothing))
+            .map(|(field, (_, seen))| (field, seen.declared.is_some()))
+            .collect()
     }
 }
 
@@ -123,7 +135,7 @@ impl Seen {
         let text = if value.spelling == Spelling::Untyped { value.text.trim() } else { value.text };
         let fits = match value.spelling {
             _ if matches!(self.shape, Shape::Text) => true,
-            Spelling::Null => true,
+            Spelling::Null | Spelling::Unchanged => true,
             Spelling::Untyped if scalar::means_null(text) => true,
             Spelling::Nested => depth < MAX_DEPTH && self.observe_nested(text, find_dates, depth + 1),
             Spelling::Bool => self.observe_bool(),

@@ -11,13 +11,14 @@ use tarn_table::same_name;
 pub(crate) use batcher::{Batch, Batcher, Counts, Target};
 pub(crate) use folders::FolderColumns;
 pub(crate) use infer::{Survey, widen};
+pub(crate) use scalar::hex;
 
 use super::Event;
 use crate::ReadOptions;
 
 impl Event<'_> {
     /// Whether `--source-table` lets this record through.
-    fn is_selected(&self, options: &ReadOptions) -> bool {
+    pub(crate) fn is_selected(&self, options: &ReadOptions) -> bool {
         let name = self.source_table;
         // Of `db.schema.table`, either of the first two may be left out.
         let matches = |wanted: &String| {

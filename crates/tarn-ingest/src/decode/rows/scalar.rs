@@ -107,7 +107,7 @@ pub(super) fn time_of_day(text: &str) -> Option<i64> {
     string_to_time_nanoseconds(text).ok().filter(|nanos| i128::from(*nanos) < NANOS_PER_DAY)
 }
 
-pub(super) fn hex(text: &str) -> Option<Vec<u8>> {
+pub(crate) fn hex(text: &str) -> Option<Vec<u8>> {
     let (pairs, odd) = text.strip_prefix("\\x").unwrap_or(text).as_bytes().as_chunks::<2>();
     let digit = |byte: u8| char::from(byte).to_digit(16);
     pairs

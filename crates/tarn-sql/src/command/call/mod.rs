@@ -49,6 +49,8 @@ const PROCEDURES: &[(&str, &str)] = &[
     ("register_table", "table path"),
     ("repair", "table"),
     ("cancel_query", "id"),
+    ("replay_quarantine", "job"),
+    ("apply", "script file dry_run prune"),
     ("erase", "table where dry_run"),
     ("rename_tag", "table tagName|tag targetTagName|target_tag"),
     ("delete_tag", "table tag"),
@@ -87,6 +89,13 @@ pub(super) async fn call(
         "register_table" => return server::register_table(session, arguments).await,
         "repair" => return server::repair(session, arguments).await,
         "cancel_query" => return server::cancel_query(session, arguments),
+        "replay_quarantine" => return super::job::replay(session, &arguments.required("job")?).await,
+        "apply" => {
+            let (script, file) = (arguments.required("script")?, arguments.required("file")?);
+            let (dry_run, prune) =
+                (arguments.parsed("dry_run")? == Some(true), arguments.parsed("prune")? == Some(true));
+            return Box::pin(super::job::apply(session, &script, &file, dry_run, prune)).await;
+        }
         _ => {}
     }
     let table = arguments.table(session).await?;

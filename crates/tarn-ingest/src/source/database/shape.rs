@@ -1,0 +1,103 @@
+//! A source table's columns, and what a change of them means for the rows that have been copied.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use tarn_table::{DataType, Field};
+
+use super::Logged;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Shape {
+    pub(super) schema: String,
+    pub(super) name: String,
+    pub(super) columns: Vec<Column>,
+    pub(super) key: Vec<String>,
+    /// PostgreSQL's: the table's oid, that of its file, and how many columns it has ever had.
+    pub(super) id: i64,
+    pub(super) file: i64,
+    pub(super) columns_ever: i64,
+    pub(super) is_partitioned: bool,
+    /// The log gives whole old rows.
+    pub(super) logs_old_rows: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Column {
+    pub(super) name: String,
+    /// The lake's.
+    pub(super) data_type: DataType,
+    /// The source's type, in its own words.
+    pub(super) declared: String,
+    pub(super) charset: String,
+    pub(super) is_required: bool,
+    pub(super) has_default: bool,
+    /// PostgreSQL's: its number, its type as the log gives it, and the transaction that last altered it.
+    pub(super) id: i64,
+    pub(super) wire: i64,
+    pub(super) version: i64,
+}
+
+impl Column {
+    pub(super) fn new(name: &str, data_type: DataType, declared: &str) -> Self {
+        let (name, declared, charset) = (name.into(), declared.into(), String::new());
+        Self {
+            name,
+            data_type,
+            declared,
+            charset,
+            is_required: false,
+            has_default: false,
+            id: 0,
+            wire: 0,
+            version: 0,
+        }
+    }
+
+    pub(super) fn field(&self) -> Field {
+        Field::new(0, &self.name, self.data_type.clone())
+    }
+}
+
+impl Shape {
+    pub(super) fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    pub(super) fn is(&self, logged: &Logged) -> bool {
+        if self.id == 0 {
+            self.name == logged.name && self.schema == logged.schema
+        } else {
+            self.id == logged.id
+        }
+    }
+
+    pub(super) fn has_columns_of(&self, logged: &Logged) -> bool {
+        let is_alike = |(column, (name, wire)): (&Column, &(Option<String>, i64))| {
+            column.wire == *wire && name.as_ref().is_none_or(|name| *name == column.name)
+        };
+        self.columns.len() == logged.columns.len() && self.columns.iter().zip(&logged.columns).all(is_alike)
+    }
+}
+
+impl std::fmt::Display for Shape {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}.{}", self.schema, self.name)
+    }
+}
+
+/// How a table came from one shape to another.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Difference {
+    /// From the old name to the new one.
+    pub(super) renamed: BTreeMap<String, String>,
+    /// Old columns that have gone, though a new one may have their name.
+    pub(super) dropped: BTreeSet<String>,
+    /// New columns whose values the log does not account for.
+    pub(super) unexplained: BTreeSet<String>,
+    /// Rows may have come or gone without a word in the log.
+    pub(super) rows_changed: bool,
+    /// The table has been altered again since, so the log's next rows may not fit the new shape.
+    pub(super) is_ahead: bool,
+}

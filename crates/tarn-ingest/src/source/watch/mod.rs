@@ -1,0 +1,240 @@
+//! Loads the files that arrive in a folder or a bucket. A file is in one commit, with the record that it was loaded.
+
+mod load;
+mod settled;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::{Duration, Instant};
+
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+use tarn_catalog::{Folder, ListedFile};
+use tarn_table::{Error, Result};
+
+pub(super) use load::load_dump;
+
+use super::files::natural_order;
+use super::{Options, hash};
+use crate::stream::{Lag, Pipeline};
+use crate::{Phase, Start};
+use settled::Waiting;
+
+/// A file that has gone is remembered this long, in case it comes back.
+const MEMORY_MILLIS: i64 = 7 * 86_400_000;
+/// What programs call a file while they write it.
+const UNFINISHED: [&str; 8] =
+    [".tmp", ".part", ".partial", ".filepart", ".crdownload", ".inprogress", "._copying_", "~"];
+
+pub(crate) struct Watch {
+    path: String,
+    /// Zero loads what is there, and ends.
+    interval: Option<Duration>,
+    pattern: Option<Regex>,
+    marker: String,
+    settle_time: Duration,
+    /// After a reset, files from before this are passed over.
+    since_millis: i64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Details {
+    /// By the hash of the path. Markers are here too.
+    files: BTreeMap<u64, Seen>,
+    last: Option<String>,
+}
+
+/// A list, and not an object, since each commit stores one for each file.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Seen(Version, Content, Option<i64>);
+
+/// A size and a time of change.
+type Version = (u64, i64);
+
+/// A hash, and how many records were taken.
+type Content = (u64, u64);
+
+fn version(file: &ListedFile) -> Version {
+    (file.size, file.modified_millis)
+}
+
+impl Watch {
+    pub(super) fn read(options: &mut Options, reset_to: Option<&Start>) -> Result<Self> {
+        let pattern = |text: &str| Regex::new(&format!("^(?:{text})$")).ok();
+        Ok(Self {
+            path: options.required("path")?,
+            interval: options.duration("source.monitor-interval")?,
+            pattern: options.parsed("source.path.regex-pattern", "a regular expression", pattern)?,
+            marker: options.text("source.marker").unwrap_or("_SUCCESS".into()),
+            settle_time: options.duration("source.settle-time")?.unwrap_or(Duration::from_secs(10)),
+            since_millis: match reset_to {
+                None | Some(Start::Earliest) => i64::MIN,
+                Some(Start::Latest) => i64::MAX,
+                Some(Start::Time(millis)) => *millis,
+                Some(Start::Position(_)) => {
+                    return Err(Error::invalid("files have no position")
+                        .with_help("reset to EARLIEST, LATEST or a TIMESTAMP"));
+                }
+            },
+        })
+    }
+
+    pub(super) fn position(details: &serde_json::Value) -> Option<String> {
+        details["last"].as_str().map(Into::into)
+    }
+
+    fn is_marker(&self, file: &ListedFile) -> bool {
+        file.path.rsplit('/').next() == Some(&self.marker)
+    }
+
+    fn is_wanted(&self, file: &ListedFile) -> bool {
+        let (folder, name) = split(&file.path);
+        let is_hidden = |part: &str| part.starts_with(['.', '_']) && !part.contains('=');
+        let is_matched = |pattern: &Regex| {
+            [name, &file.path, &format!("{}/{}", self.path.trim_end_matches('/'), file.path)]
+                .iter()
+                .any(|path| pattern.is_match(path))
+        };
+        let is_data = !is_hidden(name)
+            && !UNFINISHED.iter().any(|ending| name.to_lowercase().ends_with(ending))
+            && self.pattern.as_ref().is_none_or(is_matched);
+        !folder.split('/').any(is_hidden) && (self.is_marker(file) || is_data)
+    }
+
+    async fn list(&self, folder: &Folder) -> Result<Vec<ListedFile>> {
+        let mut files =
+            folder.files().await.map_err(|error| error.with_help("check 'path', which names a folder"))?;
+        files.retain(|file| self.is_wanted(file));
+        Ok(files)
+    }
+
+    pub(super) async fn run(&self, pipeline: &mut Pipeline<'_>) -> Result<()> {
+        let folder = pipeline.catalog.folder(&self.path)?;
+        let interval =
+            self.interval.unwrap_or(Duration::from_secs(if folder.on_disk().is_some() { 1 } else { 10 }));
+        let mut details = match pipeline.details::<Details>(None)? {
+            Some(details) => details,
+            None => {
+                let old = self
+                    .list(&folder)
+                    .await?
+                    .into_iter()
+                    .filter(|file| file.modified_millis < self.since_millis);
+                let files = old
+                    .map(|file| (hash(file.path.as_bytes()), Seen(version(&file), (0, 0), None)))
+                    .collect();
+                let details = Details { files, last: None };
+                pipeline.set_details(None, &details);
+                pipeline.commit().await?;
+                details
+            }
+        };
+        let mut waiting = Waiting::default();
+        loop {
+            let started = Instant::now();
+            let left = self.scan(&folder, pipeline, &mut details, &mut waiting).await?;
+            pipeline.monitor.report(Phase::Live, Some(Lag::Files(left)));
+            if interval.is_zero() && left == 0 {
+                return pipeline.commit().await;
+            }
+            let next = started + waiting.next_look().unwrap_or(interval);
+            while let Some(pause) = next.checked_duration_since(Instant::now()) {
+                pipeline.wait(pause, std::future::pending::<()>()).await;
+                pipeline.checkpoint().await?;
+            }
+            pipeline.checkpoint().await?;
+        }
+    }
+
+    /// Returns how many files are not yet ready.
+    async fn scan(
+        &self,
+        folder: &Folder,
+        pipeline: &mut Pipeline<'_>,
+        details: &mut Details,
+        waiting: &mut Waiting,
+    ) -> Result<usize> {
+        let (mut files, now) = (self.list(folder).await?, pipeline.catalog.runtime().now_millis());
+        let mut has_news = details.note_absences(&files, now);
+        files.retain(|file| {
+            details.files.get(&hash(file.path.as_bytes())).is_none_or(|seen| seen.0 != version(file))
+        });
+        // Among equal keys the later row wins, so the order must be that of arrival.
+        files.sort_by_cached_key(|file| (file.modified_millis, natural_order(&file.path)));
+        let (ready, mut unready) = waiting.sort(folder, files).await?;
+        let (markers, ready): (Vec<_>, Vec<_>) = ready.into_iter().partition(|file| self.is_marker(file));
+        let mut absent: HashMap<Version, u64> = details
+            .files
+            .iter()
+            .filter(|(_, seen)| seen.2.is_some())
+            .map(|(id, seen)| (seen.0, *id))
+            .collect();
+        for (done, file) in ready.iter().enumerate() {
+            let (id, is_patient) = (
+                hash(file.path.as_bytes()),
+                folder.on_disk().is_some() && waiting.quiet_for(file) < self.settle_time,
+            );
+            let moved_from = absent.remove(&version(file)).filter(|_| !details.files.contains_key(&id));
+            let earlier = details.files.get(&moved_from.unwrap_or(id)).copied();
+            let Some(content) = load::load(folder, file, earlier, is_patient, pipeline).await? else {
+                unready.push(file.clone());
+                continue;
+            };
+            if let Some(old) = moved_from.filter(|_| earlier.is_some_and(|seen| seen.1 == content)) {
+                details.files.remove(&old);
+            }
+            details.files.insert(id, Seen(version(file), content, None));
+            (details.last, has_news) = (Some(file.path.clone()), true);
+            let left = ready.len() - done - 1;
+            pipeline.monitor.report(
+                if left > 0 { Phase::CatchingUp } else { Phase::Live },
+                Some(Lag::Files(left + unready.len())),
+            );
+            // Setting the details for each of many small files would take longer than loading them. Entering
+            // another folder may commit.
+            if pipeline.is_due()
+                || ready.get(done + 1).is_some_and(|next| split(&next.path).0 != split(&file.path).0)
+            {
+                pipeline.set_details(None, details);
+                pipeline.checkpoint().await?;
+            }
+        }
+        let is_complete =
+            |marker: &&ListedFile| !unready.iter().any(|file| file.path.starts_with(split(&marker.path).0));
+        let complete = Vec::from_iter(markers.iter().filter(is_complete));
+        if has_news {
+            pipeline.set_details(None, details);
+        }
+        if !complete.is_empty() {
+            let folders =
+                BTreeSet::from_iter(complete.iter().map(|marker| format!("/{}", split(&marker.path).0)));
+            pipeline.complete_folders(&folders).await?;
+            details.files.extend(
+                complete
+                    .iter()
+                    .map(|marker| (hash(marker.path.as_bytes()), Seen(version(marker), (0, 0), None))),
+            );
+            pipeline.set_details(None, details);
+        }
+        Ok(unready.len())
+    }
+}
+
+impl Details {
+    /// True if anything changed.
+    fn note_absences(&mut self, listed: &[ListedFile], now: i64) -> bool {
+        let (present, mut has_changed) =
+            (BTreeSet::from_iter(listed.iter().map(|file| hash(file.path.as_bytes()))), false);
+        self.files.retain(|id, Seen(_, _, absent_since)| {
+            let since = (!present.contains(id)).then(|| absent_since.unwrap_or(now));
+            let is_kept = since.is_none_or(|since| now - since < MEMORY_MILLIS);
+            has_changed |= std::mem::replace(absent_since, since) != since || !is_kept;
+            is_kept
+        });
+        has_changed
+    }
+}
+
+/// The folder, with its closing slash, and the name.
+fn split(path: &str) -> (&str, &str) {
+    path.split_at(path.rfind('/').map_or(0, |slash| slash + 1))
+}

@@ -1,0 +1,83 @@
+//! What the server that runs the jobs says of them. The same document is its lease.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use tarn_ingest::Readings;
+
+use super::Job;
+
+/// A lease that has not been renewed for this long may be taken.
+pub(super) const LEASE_MILLIS: i64 = 15_000;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum JobState {
+    /// No server has taken it up.
+    #[default]
+    Pending,
+    Running,
+    /// It failed in a way that may pass.
+    Retrying,
+    Failed,
+    Stopped,
+    Finished,
+}
+
+impl JobState {
+    pub fn name(self) -> &'static str {
+        ["pending", "running", "retrying", "failed", "stopped", "finished"][self as usize]
+    }
+
+    pub(super) fn is_active(self) -> bool {
+        matches!(self, Self::Running | Self::Retrying)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct JobStatus {
+    pub state: JobState,
+    /// That of the job which it describes.
+    pub revision: u64,
+    pub restarts: u64,
+    pub last_error: Option<String>,
+    /// Without the log, which has a document of its own.
+    pub readings: Readings,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Board {
+    pub(super) owner: String,
+    pub(super) renewed_millis: i64,
+    /// By id.
+    pub(super) jobs: BTreeMap<String, JobStatus>,
+}
+
+impl Board {
+    pub(super) const NAME: &str = "board";
+
+    pub(super) fn is_held(&self, now_millis: i64) -> bool {
+        (now_millis - self.renewed_millis).abs() < LEASE_MILLIS
+    }
+
+    pub(super) fn status(&self, job: &Job, now_millis: i64) -> JobStatus {
+        let mut status = self.jobs.get(&job.id).cloned().unwrap_or_default();
+        let is_active = status.state.is_active() && self.is_held(now_millis);
+        status.state = match status.state {
+            _ if job.is_stopped && !is_active => JobState::Stopped,
+            state
+                if !job.is_stopped
+                    && (status.revision != job.revision || state.is_active() && !is_active) =>
+            {
+                JobState::Pending
+            }
+            state => state,
+        };
+        status.readings.phase = status.readings.phase.filter(|_| status.state == JobState::Running);
+        status
+    }
+}

@@ -1,0 +1,152 @@
+//! Reads and changes the jobs' documents.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use tarn_catalog::{Catalog, Folder, Source, TableName};
+use tarn_ingest::{Feed, LogLine};
+use tarn_table::{Error, ErrorKind, Result, same_name};
+
+use super::status::Board;
+use super::{Job, JobStatus};
+
+/// How long a change waits for the server to act on it.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// Its content changes with any job, so that a server need watch only this.
+const VERSION: &str = "version";
+
+#[derive(Clone)]
+pub struct Jobs {
+    pub(super) catalog: Catalog,
+    pub(super) root: Folder,
+    definitions: Folder,
+    pub(super) logs: Folder,
+}
+
+impl Jobs {
+    pub fn new(catalog: &Catalog) -> Self {
+        let folder = |name| catalog.own_folder(name);
+        Self {
+            catalog: catalog.clone(),
+            root: folder("jobs"),
+            definitions: folder("jobs/definitions"),
+            logs: folder("jobs/logs"),
+        }
+    }
+
+    pub(super) fn now_millis(&self) -> i64 {
+        self.catalog.runtime().now_millis()
+    }
+
+    pub(super) async fn version(&self) -> Result<Option<String>> {
+        self.root.read(VERSION).await
+    }
+
+    pub(super) async fn board(&self) -> Result<Board> {
+        Ok(self.root.read(Board::NAME).await?.unwrap_or_default())
+    }
+
+    /// By name.
+    pub async fn list(&self) -> Result<Vec<Job>> {
+        let reads = Vec::from_iter(
+            self.definitions
+                .names()
+                .await?
+                .into_iter()
+                .map(|name| async move { self.definitions.read::<Job>(&name).await }),
+        );
+        let jobs: Vec<_> = stream::iter(reads).buffered(16).try_collect().await?;
+        Ok(jobs.into_iter().flatten().collect())
+    }
+
+    pub async fn statuses(&self) -> Result<Vec<(Job, JobStatus)>> {
+        let (jobs, board) = (self.list().await?, self.board().await?);
+        Ok(jobs
+            .into_iter()
+            .map(|job| (board.status(&job, self.now_millis()), job))
+            .map(|(status, job)| (job, status))
+            .collect())
+    }
+
+    pub async fn find(&self, name: &str) -> Result<Option<Job>> {
+        match self.definitions.names().await?.into_iter().find(|known| same_name(known, name)) {
+            Some(name) => self.definitions.read(&name).await,
+            None => Ok(None),
+        }
+    }
+
+    pub async fn get(&self, name: &str) -> Result<Job> {
+        if let Some(job) = self.find(name).await? {
+            return Ok(job);
+        }
+        let names = self.definitions.names().await?;
+        Err(Error::new(ErrorKind::NotFound, format!("job {name} does not exist"))
+            .with_suggestion(name, names.iter().map(String::as_str)))
+    }
+
+    /// Oldest first.
+    pub async fn log(&self, job: &Job) -> Result<VecDeque<LogLine>> {
+        Ok(self.logs.read(&job.id).await?.unwrap_or_default())
+    }
+
+    /// Stores a new job, or a change to one that was read. It is a conflict if another has come between.
+    pub async fn save(&self, mut job: Job) -> Result<Job> {
+        // Its quarantine table may be named after it.
+        TableName::new("jobs", &job.name).map_err(|error| error.within("the job's name"))?;
+        let _lock = self.root.lock().await?;
+        match self.find(&job.name).await? {
+            Some(stored) if job.revision == 0 => {
+                return Err(Error::new(
+                    ErrorKind::AlreadyExists,
+                    format!("job {} already exists", stored.name),
+                ));
+            }
+            stored if stored.as_ref().map_or(0, |stored| stored.revision) != job.revision => {
+                return Err(Error::new(
+                    ErrorKind::Conflict,
+                    format!("job {} was changed meanwhile", job.name),
+                )
+                .with_help("try again"));
+            }
+            _ => {}
+        }
+        if job.id.is_empty() {
+            job.id = self.catalog.runtime().new_id();
+        }
+        job.revision += 1;
+        self.definitions.write(&job.name, &job).await?;
+        self.announce().await.map(|()| job)
+    }
+
+    async fn announce(&self) -> Result<()> {
+        self.root.write(VERSION, &self.catalog.runtime().new_id()).await
+    }
+
+    /// Waits until the server has acted on this revision. False if none does.
+    pub async fn settle(&self, job: &Job) -> Result<bool> {
+        let started = Instant::now();
+        loop {
+            let board = self.board().await?;
+            let is_served = board.is_held(self.now_millis()) || self.catalog.service().is_ok();
+            if board.jobs.get(&job.id).is_some_and(|status| status.revision >= job.revision) {
+                return Ok(true);
+            } else if !is_served || started.elapsed() > PATIENCE {
+                return Ok(false);
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    /// Stops it, and removes it with its positions. Returns what could not be removed.
+    pub async fn remove(&self, job: Job, source: Option<&Source>) -> Result<Vec<Error>> {
+        let job = self.save(Job { is_stopped: true, ..job }).await?;
+        self.settle(&job).await?;
+        let table = TableName::parse(&job.target, "").ok();
+        let problems = Feed::release(&self.catalog, &job.id, source, table.as_ref()).await;
+        let _lock = self.root.lock().await?;
+        self.definitions.remove(&job.name).await?;
+        self.logs.remove(&job.id).await?;
+        self.announce().await.map(|()| problems)
+    }
+}

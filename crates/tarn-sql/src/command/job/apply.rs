@@ -1,0 +1,217 @@
+//! `CALL sys.apply`: makes sources and jobs as a script declares them. All is checked before anything is changed.
+
+use datafusion::arrow::array::RecordBatch;
+use tarn_catalog::{Source, TableName};
+use tarn_service::{Job, Jobs};
+use tarn_table::{Error, ErrorKind, Result, same_name};
+
+use super::{define, remove, save};
+use crate::command::{source, text_column};
+use crate::parse::{Command, JobCommand};
+use crate::{Session, Statement};
+
+enum Work {
+    Nothing,
+    /// With the session that it is to run in.
+    Run(Command, Box<Session>),
+    Source(TableName, Source),
+    Job(Job),
+    Remove(Job),
+}
+
+struct Step {
+    kind: &'static str,
+    name: String,
+    action: &'static str,
+    work: Work,
+}
+
+struct Plan {
+    /// Follows the script's `USE` and `SET`, and sees its sources.
+    session: Session,
+    file: String,
+    steps: Vec<Step>,
+}
+
+/// Jobs that came from an earlier version of `file`, and are not in this one, are stopped, or with `prune` dropped.
+pub(in crate::command) async fn apply(
+    session: &mut Session,
+    script: &str,
+    file: &str,
+    dry_run: bool,
+    prune: bool,
+) -> Result<RecordBatch> {
+    let mut plan = Plan { session: session.fork(), file: file.into(), steps: Vec::new() };
+    plan.session.readable_sources = Some(Vec::new());
+    for statement in Statement::split(script).map_err(|error| error.within(file))? {
+        let line = statement.line();
+        Box::pin(plan.add(statement)).await.map_err(|error| error.within(format!("{file}, line {line}")))?;
+    }
+    for mut job in Jobs::new(&session.catalog).list().await? {
+        if job.file.as_deref() == Some(file)
+            && !plan.declares("job", &job.name)
+            && (prune || !job.has_left_file)
+        {
+            (job.is_stopped, job.has_left_file) = (true, true);
+            let (name, (action, work)) = (
+                job.name.clone(),
+                if prune { ("drop", Work::Remove(job)) } else { ("stop", Work::Job(job)) },
+            );
+            plan.steps.push(Step { kind: "job", name, action, work });
+        }
+    }
+    session.warnings.append(&mut plan.session.warnings);
+    let report = RecordBatch::try_from_iter([
+        ("kind", text_column(&plan.steps, |step| Some(step.kind))),
+        ("name", text_column(&plan.steps, |step| Some(&step.name))),
+        ("action", text_column(&plan.steps, |step| Some(step.action))),
+    ])?;
+    for Step { kind, name, work, .. } in plan.steps.into_iter().filter(|_| !dry_run) {
+        let outcome = Box::pin(work.run(session)).await;
+        outcome.map_err(|error| {
+            error
+                .within(format!("{kind} {name}"))
+                .with_help("what comes before it has been applied; correct this, and apply the file again")
+        })?;
+    }
+    Ok(report)
+}
+
+impl Work {
+    async fn run(self, session: &mut Session) -> Result<()> {
+        match self {
+            Self::Nothing => Ok(()),
+            Self::Run(command, mut own) => {
+                Box::pin(command.run(&mut own)).await.map(|_| session.warnings.append(&mut own.warnings))
+            }
+            Self::Source(name, source) => source::store(session, &name, &source, true).await,
+            Self::Job(mut job) => {
+                // Storing its source has restarted it, and its table may have been made only now.
+                job.revision = Jobs::new(&session.catalog)
+                    .find(&job.name)
+                    .await?
+                    .filter(|stored| stored.id == job.id)
+                    .map_or(0, |stored| stored.revision);
+                if !job.has_left_file {
+                    session.plan_job(&mut job).await?.check(&session.catalog).await?;
+                }
+                save(session, job).await
+            }
+            Self::Remove(job) => remove(session, Jobs::new(&session.catalog).get(&job.name).await?).await,
+        }
+    }
+}
+
+impl Plan {
+    fn declares(&self, kind: &str, name: &str) -> bool {
+        self.steps.iter().any(|step| step.kind == kind && same_name(&step.name, name))
+    }
+
+    async fn check_database(&self, name: &str) -> Result<()> {
+        if self.declares("database", name) {
+            Ok(())
+        } else {
+            self.session.catalog.find_database(name).await.map(drop)
+        }
+    }
+
+    async fn add(&mut self, statement: Statement) -> Result<()> {
+        let (command, catalog) = (statement.parse()?, self.session.catalog.clone());
+        let create = |command, session: &Session| ("create", Work::Run(command, Box::new(session.fork())));
+        let (kind, name, (action, work)) = match command {
+            Command::Use(name) => {
+                return self.check_database(&name).await.map(|()| self.session.database = name);
+            }
+            Command::SetTimeZone(zone) => return self.session.set_time_zone(&zone),
+            Command::CreateDatabase { ref name, .. } => {
+                let exists = catalog.databases().await?.iter().any(|known| same_name(known, name));
+                (
+                    "database",
+                    name.clone(),
+                    if exists { ("none", Work::Nothing) } else { create(command, &self.session) },
+                )
+            }
+            Command::CreateTable { ref name, ref definition, rows: None, .. } => {
+                let name = self.session.table_name(name)?;
+                self.check_database(name.database()).await?;
+                let step = match catalog.table_schema(&name).await {
+                    Err(error) if error.kind() == ErrorKind::NotFound => create(command, &self.session),
+                    schema => {
+                        let schema = schema?;
+                        let is_alike = |(a, b): (&tarn_table::Field, &tarn_table::Field)| {
+                            same_name(&a.name, &b.name)
+                                && a.data_type.kind.to_string() == b.data_type.kind.to_string()
+                        };
+                        let is_same = schema.fields.len() == definition.columns.len()
+                            && schema.fields.iter().zip(&definition.columns).all(is_alike)
+                            && definition
+                                .options
+                                .iter()
+                                .all(|(key, value)| schema.options.get(key).is_none_or(|own| own == value));
+                        (
+                            if is_same { "none" } else { "none, though it differs: use ALTER TABLE" },
+                            Work::Nothing,
+                        )
+                    }
+                };
+                ("table", name.to_string(), step)
+            }
+            Command::CreateSource { name, source, .. } => {
+                let name = self.session.table_name(&name)?;
+                self.check_database(name.database()).await?;
+                let source = source::check(&mut self.session, &name, source).await?;
+                self.session.readable_sources.get_or_insert_default().push((name.clone(), source.clone()));
+                let step = match catalog.source(&name).await? {
+                    Some((_, stored)) if stored == source => ("none", Work::Nothing),
+                    stored => (
+                        if stored.is_some() { "update" } else { "create" },
+                        Work::Source(name.clone(), source),
+                    ),
+                };
+                ("source", name.to_string(), step)
+            }
+            Command::Job(JobCommand::Create { name, options, statement, .. }) => {
+                let step = self.job(&name, options, statement).await?;
+                ("job", name, step)
+            }
+            _ => {
+                return Err(Error::invalid("this statement cannot be applied").with_help(
+                    "the file may hold CREATE DATABASE, CREATE TABLE, CREATE JOB, USE and SET TIME ZONE",
+                ));
+            }
+        };
+        if self.declares(kind, &name) {
+            return Err(Error::invalid(format!("{kind} {name} is declared twice")));
+        }
+        self.steps.push(Step { kind, name, action, work });
+        Ok(())
+    }
+
+    async fn job(
+        &mut self,
+        name: &str,
+        options: crate::parse::Options,
+        statement: String,
+    ) -> Result<(&'static str, Work)> {
+        let old = Jobs::new(&self.session.catalog).find(name).await?;
+        let mut job =
+            match define(&mut self.session, name, options.clone(), statement.clone(), old.as_ref()).await {
+                Err(error) if error.kind() == ErrorKind::NotFound && old.is_none() => {
+                    // Its table is yet to be made, so only its query can be checked.
+                    let mut job = Job::default();
+                    (job.name, job.options, job.statement) = (name.into(), options, statement);
+                    (job.database, job.time_zone) =
+                        (self.session.database.clone(), self.session.time_zone().into());
+                    drop(self.session.plan_job(&mut job).await);
+                    if self.declares("table", &job.target) { job } else { return Err(error) }
+                }
+                job => job?,
+            };
+        job.is_stopped &= !std::mem::take(&mut job.has_left_file);
+        job.file = Some(self.file.clone());
+        Ok(match old {
+            Some(old) if old == job => ("none", Work::Nothing),
+            old => (if old.is_some() { "update" } else { "create" }, Work::Job(job)),
+        })
+    }
+}

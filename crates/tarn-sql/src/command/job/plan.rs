@@ -1,0 +1,129 @@
+//! From a job's text to what it reads and writes.
+
+use tarn_catalog::Source;
+use tarn_ingest::{Destination, Feed};
+use tarn_service::{Job, Planner};
+use tarn_table::{Error, ErrorKind, Result};
+
+use crate::Session;
+use crate::command::dotted;
+use crate::parse::{Insert, JobBody, Query, Sql, SyncSource};
+
+#[async_trait::async_trait]
+impl Planner for Session {
+    async fn plan(&self, job: &Job) -> Result<Feed> {
+        self.plan_job(&mut job.clone()).await
+    }
+}
+
+impl Session {
+    /// A job means the same in every session.
+    pub(super) fn as_in(&self, job: &Job) -> Result<Self> {
+        let mut session = self.fork();
+        session.database.clone_from(&job.database);
+        session.readable_sources.get_or_insert_default();
+        if session.time_zone() != job.time_zone {
+            session.set_time_zone(&job.time_zone)?;
+        }
+        Ok(session)
+    }
+
+    pub(super) async fn source_of(&self, job: &Job) -> Result<Option<Source>> {
+        Ok(match (&job.source, JobBody::parse(&job.statement)?) {
+            (Some(name), _) => self.source(&dotted(name)).await?.map(|(_, source)| source),
+            (None, JobBody::Sync { source: SyncSource::SpeltOut(options), .. }) => {
+                let mut source = Source::default();
+                source.options = options;
+                Some(source)
+            }
+            _ => None,
+        })
+    }
+
+    /// Notes in `job` what it reads and writes.
+    pub(super) async fn plan_job(&self, job: &mut Job) -> Result<Feed> {
+        let session = self.as_in(job)?;
+        let (database, source, table_options) = match JobBody::parse(&job.statement)? {
+            JobBody::Insert(insert) => return Box::pin(session.plan_insert(job, insert)).await,
+            JobBody::Sync { database, source, table_options } => (database, source, table_options),
+        };
+        let missing = |name: &str| Error::new(ErrorKind::NotFound, format!("source {name} does not exist"));
+        job.source = match source {
+            SyncSource::Named(name) => {
+                Some(session.source(&name).await?.ok_or_else(|| missing(&name.join(".")))?.0.to_string())
+            }
+            SyncSource::SpeltOut(_) => None,
+        };
+        tarn_catalog::TableName::new(&database, &job.name)?;
+        job.target.clone_from(&database);
+        let source = session
+            .source_of(job)
+            .await?
+            .ok_or_else(|| missing(job.source.as_deref().unwrap_or_default()))?;
+        Ok(job.feed(source, Destination::Database(database, table_options)))
+    }
+
+    async fn plan_insert(&self, job: &mut Job, insert: Insert) -> Result<Feed> {
+        let mut rows = Sql::default().text("SELECT *");
+        for (position, (_, value)) in insert.constants.iter().enumerate() {
+            rows = rows.text(&format!(
+                ", {} AS `${position}`",
+                value.as_deref().map_or("NULL".into(), crate::command::show::string)
+            ));
+        }
+        let rows = if insert.constants.is_empty() {
+            insert.rows.clone()
+        } else {
+            Query(rows.text("FROM").bracketed(&insert.rows.0).0)
+        };
+        let query = self.row_query(rows).await?;
+        job.source = Some(query.source.0.to_string());
+        let name = self.table_name(&insert.table)?;
+        job.target = name.to_string();
+        let (name, table) = (self.catalog.find_table(&name).await?, self.catalog.table(&name).await?);
+        let constants = || insert.constants.iter().map(|(column, _)| column);
+        let others = || {
+            table
+                .schema()
+                .fields
+                .iter()
+                .map(|field| field.name.clone())
+                .filter(|name| !constants().any(|constant| tarn_table::same_name(constant, name)))
+                .collect()
+        };
+        // A source with one more column, read by `SELECT *`, fills the table's new one.
+        if job.columns.len() != query.values.len() {
+            job.columns = insert
+                .columns
+                .clone()
+                .unwrap_or_else(others)
+                .into_iter()
+                .chain(constants().cloned())
+                .collect();
+        }
+        let spelt = |column: &String| Ok(table.schema().fields[table.column(column)?].name.clone());
+        let columns = job.columns.iter().map(spelt).collect::<Result<Vec<_>>>()?;
+        if columns.len() != query.values.len() {
+            return Err(Error::invalid(format!(
+                "{} columns of {name} are to be filled, but the query gives {}",
+                columns.len(),
+                query.values.len()
+            ))
+            .with_help(format!(
+                "give values for {}, or list the columns after the table's name",
+                columns.join(", ")
+            )));
+        } else if let Some(key) = table.schema().primary_keys.iter().find(|key| !columns.contains(key)) {
+            return Err(Error::invalid(format!(
+                "the job does not fill {key}, which is in the primary key of {name}"
+            )));
+        } else if let Some((_, column)) =
+            columns.iter().enumerate().find(|(position, column)| columns[..*position].contains(column))
+        {
+            return Err(Error::invalid(format!("column {column} is listed twice")));
+        }
+        job.target = name.to_string();
+        let source = query.source.1.clone();
+        Ok(job.feed(source, Destination::Table(name, query.into_transform(table, &columns)?)))
+    }
+}

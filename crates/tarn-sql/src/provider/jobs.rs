@@ -1,0 +1,115 @@
+//! `sys.jobs`, `sys.job_tables` and `sys.job_log`.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, TimestampMillisecondArray};
+use tarn_catalog::Catalog;
+use tarn_ingest::LogLine;
+use tarn_service::{Job, JobStatus, Jobs};
+use tarn_table::{Predicate, Result};
+
+use super::Relation;
+use super::computed::Columns;
+use super::system::{long, named};
+use crate::command::text_column as text;
+use crate::parse::shown_sql;
+
+impl Relation {
+    pub(super) fn jobs(catalog: &Catalog, name: &str) -> Result<Self> {
+        let (jobs, title) = (Jobs::new(catalog), format!("sys.{name}"));
+        match name {
+            "jobs" => Self::listed(title, move |_| statuses(jobs.clone()), describe_jobs),
+            "job_tables" => Self::listed(title, move |_| tables(jobs.clone()), describe_tables),
+            _ => Self::listed(title, move |filter| lines(jobs.clone(), filter), describe_lines),
+        }
+    }
+}
+
+async fn statuses(jobs: Jobs) -> Result<Vec<(Job, JobStatus)>> {
+    jobs.statuses().await
+}
+
+fn instants(millis: impl Iterator<Item = Option<i64>>) -> ArrayRef {
+    Arc::new(TimestampMillisecondArray::from_iter(millis).with_timezone("UTC"))
+}
+
+fn describe_jobs(rows: &[(Job, JobStatus)]) -> Columns {
+    let count = |of: fn(&JobStatus) -> u64| long(rows, |(_, status)| Some(of(status) as i64));
+    let list = |names: Vec<&str>| Some(names.join(",")).filter(|list| !list.is_empty());
+    let paused = |status: &JobStatus| {
+        Vec::from_iter(
+            status
+                .readings
+                .tables
+                .iter()
+                .filter_map(|(table, reason)| Some(format!("{table} is paused: {}", reason.as_ref()?))),
+        )
+    };
+    vec![
+        ("name", text(rows, |(job, _)| Some(&job.name))),
+        ("state", text(rows, |(_, status)| Some(status.state.name()))),
+        ("phase", text(rows, |(_, status)| status.readings.phase.map(|phase| phase.name()))),
+        ("source", text(rows, |(job, _)| job.source.as_ref())),
+        ("target", text(rows, |(job, _)| Some(&job.target))),
+        (
+            "tables",
+            text(rows, |(_, status)| list(status.readings.tables.keys().map(String::as_str).collect())),
+        ),
+        (
+            "topics",
+            text(rows, |(_, status)| list(status.readings.topics.iter().map(String::as_str).collect())),
+        ),
+        ("position", text(rows, |(_, status)| status.readings.position.as_ref())),
+        ("lag", long(rows, |(_, status)| status.readings.lag)),
+        ("lag_unit", text(rows, |(_, status)| status.readings.lag_unit.as_ref())),
+        ("applied", count(|status| status.readings.totals.applied)),
+        ("quarantined", count(|status| status.readings.totals.quarantined)),
+        ("skipped", count(|status| status.readings.totals.skipped)),
+        ("zero_dates", count(|status| status.readings.totals.zero_dates)),
+        ("restarts", count(|status| status.restarts)),
+        ("last_commit", instants(rows.iter().map(|(_, status)| status.readings.committed_millis))),
+        (
+            "last_error",
+            text(rows, |(_, status)| {
+                list(paused(status).iter().take(1).map(String::as_str).collect())
+                    .filter(|_| status.readings.phase.is_some())
+                    .or(status.last_error.clone())
+            }),
+        ),
+        ("statement", text(rows, |(job, _)| Some(shown_sql(&job.statement)))),
+    ]
+}
+
+async fn tables(jobs: Jobs) -> Result<Vec<(String, String, Option<String>)>> {
+    let of_job = |(job, status): (Job, JobStatus)| {
+        status.readings.tables.into_iter().map(move |(table, reason)| (job.name.clone(), table, reason))
+    };
+    Ok(jobs.statuses().await?.into_iter().flat_map(of_job).collect())
+}
+
+fn describe_tables(rows: &[(String, String, Option<String>)]) -> Columns {
+    vec![
+        ("job", text(rows, |(job, ..)| Some(job))),
+        ("table_name", text(rows, |(_, table, _)| Some(table))),
+        ("paused_because", text(rows, |(.., reason)| reason.as_ref())),
+    ]
+}
+
+async fn lines(jobs: Jobs, filter: Predicate) -> Result<Vec<(String, LogLine)>> {
+    let mut lines = Vec::new();
+    for job in jobs.list().await? {
+        if filter.admits(&[named(0, &job.name)]) {
+            lines.extend(jobs.log(&job).await?.into_iter().map(|line| (job.name.clone(), line)));
+        }
+    }
+    Ok(lines)
+}
+
+fn describe_lines(rows: &[(String, LogLine)]) -> Columns {
+    vec![
+        ("job", text(rows, |(job, _)| Some(job))),
+        ("time", instants(rows.iter().map(|(_, line)| Some(line.time_millis)))),
+        ("level", text(rows, |(_, line)| Some(&line.level))),
+        ("message", text(rows, |(_, line)| Some(&line.message))),
+    ]
+}

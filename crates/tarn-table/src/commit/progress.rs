@@ -1,0 +1,212 @@
+//! How far a stream has been applied to the table, kept so that it stands or falls with the rows.
+//!
+//! Java drops a snapshot's properties, so each state is a file, `_tarn/progress/<stream>/<snapshot id>`. It is
+//! written before its snapshot and names that snapshot's author and time, so it counts only once that very
+//! snapshot exists. Until the outcome is known, a consumer keeps every engine from expiring the id. A state whose
+//! snapshot has expired therefore counts.
+
+use std::collections::BTreeSet;
+
+use object_store::path::Path;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tarn_format::{Snapshot, SnapshotId};
+
+use crate::{Error, ErrorKind, Result, Table};
+
+const FOLDER: &str = "_tarn/progress";
+
+/// One owner's hold on a stream's state. After a failed commit it must be claimed again.
+#[derive(Debug, Clone)]
+pub struct Progress {
+    stream: String,
+    owner: String,
+    last: Option<Record>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Record {
+    /// 0 stands before all snapshots.
+    snapshot: i64,
+    user: String,
+    time_millis: i64,
+    state: Value,
+}
+
+impl Record {
+    fn new(snapshot: Option<&Snapshot>, state: Value) -> Self {
+        let (snapshot, user, time_millis) = snapshot
+            .map(|found| (found.id.0, found.commit_user.clone(), found.time_millis))
+            .unwrap_or_default();
+        Self { snapshot, user, time_millis, state }
+    }
+}
+
+impl Progress {
+    /// Null until one is stored.
+    pub fn state(&self) -> &Value {
+        self.last.as_ref().map_or(&Value::Null, |record| &record.state)
+    }
+
+    pub(crate) fn stream(&self) -> &str {
+        &self.stream
+    }
+
+    pub(crate) fn advance(&mut self, snapshot: &Snapshot, state: Value) {
+        self.last = Some(Record::new(Some(snapshot), state));
+    }
+}
+
+impl Table {
+    fn progress_path(&self, stream: &str, name: impl std::fmt::Display) -> Result<Path> {
+        self.storage.path(&format!("{FOLDER}/{stream}/{name}"))
+    }
+
+    fn progress_pin(&self, stream: &str) -> Result<Path> {
+        self.storage.pin_path("consumer", &format!("tarn-{stream}"))
+    }
+
+    async fn progress_ids(&self, stream: &str) -> Result<Vec<i64>> {
+        self.storage.list_numbered(&format!("{FOLDER}/{stream}"), "").await
+    }
+
+    /// The streams that keep their progress here. A branch has none.
+    pub async fn streams(&self) -> Result<Vec<String>> {
+        if self.storage.branch().is_some() { Ok(Vec::new()) } else { Ok(self.storage.list(FOLDER).await?.1) }
+    }
+
+    /// Makes the caller the stream's only owner: an earlier one's commits fail from now on.
+    pub async fn claim_progress(&self, stream: &str) -> Result<Progress> {
+        if self.storage.branch().is_some() {
+            return Err(Error::unsupported(format!("a job cannot write the branch {}", self.name())));
+        }
+        let (pin, _lock) = (self.progress_pin(stream)?, self.lock_history().await?);
+        let owner = self.runtime.new_id();
+        self.storage.write(&self.progress_path(stream, "owner")?, owner.clone()).await?;
+        let last = self.settle_progress(stream, i64::MAX).await?;
+        self.storage.delete(&pin).await?;
+        Ok(Progress { stream: stream.into(), owner, last })
+    }
+
+    /// The newest record up to snapshot `newest` that counts. Deletes those that it finds not to.
+    async fn settle_progress(&self, stream: &str, newest: i64) -> Result<Option<Record>> {
+        for id in self.progress_ids(stream).await?.into_iter().rev().filter(|id| *id <= newest) {
+            let path = self.progress_path(stream, id)?;
+            let record: Record = serde_json::from_slice(&self.storage.read(&path).await?)
+                .map_err(|cause| Error::corrupt(format!("/{path}"), cause))?;
+            if self.counts(&record).await? {
+                return Ok(Some(record));
+            }
+            self.storage.delete(&path).await?;
+        }
+        Ok(None)
+    }
+
+    async fn counts(&self, record: &Record) -> Result<bool> {
+        Ok(match self.snapshot(SnapshotId(record.snapshot)).await? {
+            Some(found) => found.commit_user == record.user && found.time_millis == record.time_millis,
+            None if record.snapshot == 0 => true,
+            None => self.latest_snapshot().await?.is_some_and(|latest| latest.id.0 > record.snapshot),
+        })
+    }
+
+    /// Fails with a conflict if the stream has a later owner, or if the table has gone back or gone.
+    pub async fn check_progress(&self, progress: &Progress) -> Result<()> {
+        let owner = self.storage.read_if_present(&self.progress_path(&progress.stream, "owner")?).await?;
+        let cause = match (owner, &progress.last) {
+            (Some(owner), _) if owner != progress.owner => "is now written by another owner of this job",
+            (Some(_), None) => return Ok(()),
+            (Some(_), Some(record)) if self.counts(record).await? => return Ok(()),
+            _ => "was rolled back or dropped",
+        };
+        Err(Error::new(ErrorKind::Conflict, format!("{} {cause}", self.name())))
+    }
+
+    /// Stores a state that no rows go with, and so makes no snapshot. The lock must be held.
+    pub(crate) async fn store_progress(&self, progress: &mut Progress, state: Value) -> Result<()> {
+        // Where a stream starts must outlast any rollback.
+        let snapshot = if progress.last.is_some() { self.latest_snapshot().await? } else { None };
+        let record = Record::new(snapshot.as_ref(), state);
+        self.write_record(&progress.stream, &record).await?;
+        progress.last = Some(record);
+        Ok(())
+    }
+
+    async fn write_record(&self, stream: &str, record: &Record) -> Result<()> {
+        let bytes = serde_json::to_vec(record).expect("a plain struct");
+        self.storage.write(&self.progress_path(stream, record.snapshot)?, bytes).await
+    }
+
+    /// Before `snapshot` is published.
+    pub(super) async fn announce_progress(
+        &self,
+        snapshot: &Snapshot,
+        states: &[(String, Value)],
+    ) -> Result<()> {
+        for (stream, state) in states {
+            self.write_consumer(&format!("tarn-{stream}"), snapshot.id).await?;
+            self.write_record(stream, &Record::new(Some(snapshot), state.clone())).await?;
+        }
+        Ok(())
+    }
+
+    /// Once it is known whether `snapshot` was published.
+    pub(super) async fn conclude_progress(
+        &self,
+        snapshot: &Snapshot,
+        states: &[(String, Value)],
+        was_published: bool,
+    ) -> Result<()> {
+        for (stream, _) in states {
+            if !was_published {
+                self.storage.delete(&self.progress_path(stream, snapshot.id)?).await?;
+            }
+            self.storage.discard(vec![self.progress_pin(stream)?]).await;
+        }
+        Ok(())
+    }
+
+    /// Each stream's state as of a snapshot. Its owner is fenced, since the table is going back there.
+    pub(crate) async fn disown_progress(&self, as_of: SnapshotId) -> Result<Vec<(String, Value)>> {
+        let mut states = Vec::new();
+        for stream in self.streams().await? {
+            self.storage.delete(&self.progress_path(&stream, "owner")?).await?;
+            let record = self.settle_progress(&stream, as_of.0).await?;
+            states.push((stream, record.map_or(Value::Null, |record| record.state)));
+        }
+        Ok(states)
+    }
+
+    /// After a rollback, before the undone ids are used again and expire.
+    pub(crate) async fn forget_undone_progress(&self) -> Result<()> {
+        for stream in self.streams().await? {
+            self.settle_progress(&stream, i64::MAX).await?;
+        }
+        Ok(())
+    }
+
+    /// Keeps what a rollback could need: the states since `earliest`, and that of each tag.
+    pub(crate) async fn prune_progress(&self, earliest: SnapshotId) -> Result<()> {
+        for stream in self.streams().await? {
+            let mut ids = self.progress_ids(&stream).await?;
+            ids.retain(|id| *id < earliest.0);
+            let versions = self.pinned_snapshots().await?.into_iter().map(|pinned| pinned.id.0);
+            let as_of = |version| ids.iter().rfind(|id| **id <= version).copied();
+            let kept: BTreeSet<i64> = versions.chain([0, earliest.0]).filter_map(as_of).collect();
+            let unused = ids.iter().filter(|id| !kept.contains(id)).map(|id| self.progress_path(&stream, id));
+            self.storage.discard(unused.collect::<Result<_>>()?).await;
+        }
+        Ok(())
+    }
+
+    /// Deletes all that a stream has kept here, and fences its owner.
+    pub async fn forget_progress(&self, stream: &str) -> Result<()> {
+        let (pin, _lock) = (self.progress_pin(stream)?, self.lock_history().await?);
+        let folder = format!("{FOLDER}/{stream}");
+        for file in self.storage.list(&folder).await?.0 {
+            self.storage.delete(&self.progress_path(stream, file)?).await?;
+        }
+        self.storage.remove_empty_folders(&folder);
+        self.storage.delete(&pin).await
+    }
+}

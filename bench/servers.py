@@ -1,5 +1,7 @@
-"""Tarn's server and PostgreSQL on loopback, and pgbench as the one client of both."""
+"""Tarn's server, PostgreSQL and Kafka on loopback, and pgbench as the one client of the first two."""
 
+import http.client
+import json
 import os
 import re
 import shutil
@@ -8,12 +10,15 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from confluent_kafka import Producer
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
 
 from measure import Failed, Figures
 
@@ -31,11 +36,27 @@ def program(name: str) -> Path:
     return Path(run("bash", TOOL, "postgres").strip()) / "bin" / name
 
 
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
 @dataclass(frozen=True)
 class Server:
     url: str
     pid: int
     ready_s: float
+    http: str = ""
+
+    def jobs(self) -> list[Figures]:
+        with closing(http.client.HTTPConnection(self.http)) as client:
+            client.request("GET", "/api/v1/jobs")
+            return list(json.load(client.getresponse())["jobs"])
+
+    def cpu_s(self) -> float:
+        ticks = Path(f"/proc/{self.pid}/stat").read_text().split()[13:15]
+        return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
     def psql(self, *commands: str) -> str:
         each = (word for command in commands for word in ("-c", command))
@@ -73,10 +94,13 @@ def tarn(binary: Path, warehouse: Path, *flags: str) -> Iterator[Server]:
             log += (line := process.stderr.readline())
             if not line:
                 raise Failed(log)
-        address = re.findall(r"PostgreSQL on (\S+)", log)[0]
+        web, address = re.findall(r"(?:HTTP|PostgreSQL) on (\S+)", log)
         try:
             yield Server(
-                f"postgresql://bench@{address}/tarn", process.pid, time.perf_counter() - started
+                f"postgresql://bench@{address}/tarn",
+                process.pid,
+                time.perf_counter() - started,
+                web,
             )
         finally:
             process.terminate()
@@ -85,10 +109,8 @@ def tarn(binary: Path, warehouse: Path, *flags: str) -> Iterator[Server]:
 @contextmanager
 def postgres() -> Iterator[Server]:
     """With room for the whole table in its buffers."""
-    with tempfile.TemporaryDirectory() as folder, socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-        probe.close()
+    with tempfile.TemporaryDirectory() as folder:
+        port = free_port()
         user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
         if user:
             shutil.chown(folder, user)
@@ -116,3 +138,36 @@ def postgres() -> Iterator[Server]:
                 yield Server(url, process.pid, time.perf_counter() - started)
             finally:
                 process.send_signal(signal.SIGINT)
+
+
+class Kafka:
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self.admin = AdminClient({"bootstrap.servers": address, "log_level": 0})
+        self.producer = Producer(
+            {"bootstrap.servers": address, "log_level": 0, "compression.type": "lz4"}
+        )
+
+    def create_topics(self, names: list[str], partitions: int) -> None:
+        for created in self.admin.create_topics(
+            [NewTopic(name, partitions) for name in names]
+        ).values():
+            created.result()
+
+    def send(self, topic: str, messages: Iterable[bytes]) -> None:
+        for count, message in enumerate(messages, 1):
+            self.producer.produce(topic, message)
+            if count % 50_000 == 0:
+                self.producer.flush()
+        self.producer.flush()
+
+
+@contextmanager
+def kafka(folder: Path) -> Iterator[Kafka]:
+    port, quiet = free_port(), subprocess.DEVNULL
+    command = ["bash", str(TOOL.with_name("kafka.sh")), str(port), str(free_port())]
+    with subprocess.Popen(command, stdout=quiet, stderr=quiet, cwd=folder) as process:
+        try:
+            yield Kafka(f"127.0.0.1:{port}")
+        finally:
+            process.kill()

@@ -171,6 +171,13 @@ def base_parts(rows: int) -> Iterator[pa.Table]:
         yield _rows(rng, ids, 0, GROUPS)
 
 
+def stream_parts(group: str, changes: int) -> Iterator[pa.Table]:
+    """One source's changes, about two for each key, with event times in no order."""
+    rng = np.random.default_rng([5, GROUPS.index(group)])
+    for ids in np.array_split(rng.integers(0, changes // 2, changes), 8):
+        yield _rows(rng, ids, 0, [group])
+
+
 def _save(table: pa.Table, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     pq.write_table(

@@ -7,8 +7,8 @@ home=${TARN_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/tarn}/python-lint
 mkdir -p "$home"
 home=$(cd "$home" && pwd)
 
-# mypy reads the types of duckdb and numpy, at the versions that the benchmark pins.
-packages=(ruff==0.17.8 mypy==2.5.0 duckdb numpy)
+# mypy reads the types of the last three, at the versions that the benchmark pins.
+packages=(ruff==0.17.8 mypy==2.5.0 confluent-kafka duckdb numpy)
 stamp=$(echo "${packages[*]}" | cat - "$bench/requirements.txt" | cksum)
 if [[ ! -f $home/stamp || $(<"$home/stamp") != "$stamp" ]]; then
     python3 -m venv --clear "$home/venv"

@@ -10,6 +10,11 @@ has cc || missing+=(build-essential)
 has javac || missing+=(default-jdk-headless)
 has mvn || missing+=(maven)
 bash scripts/test-tool.sh postgres >/dev/null 2>&1 || missing+=(postgresql)
+bash scripts/test-tool.sh mariadb >/dev/null 2>&1 || missing+=(mariadb-server-core mariadb-client)
+has odbcinst && odbcinst -q -d | grep -q 'PostgreSQL Unicode' || missing+=(odbc-postgresql)
+echo 'int main() {}' | cc -x c - -lodbc -o /dev/null 2>/dev/null || missing+=(unixodbc-dev)
+has openssl || missing+=(openssl)
+has perl || missing+=(perl)
 python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
 if [[ $(uname) == Linux ]] && ! has script; then missing+=(bsdutils); fi
 if ((${#missing[@]})); then
@@ -28,6 +33,6 @@ fi
 
 cargo fmt --all --check
 bash scripts/lint-python.sh
-cargo clippy --locked --workspace --all-targets -- --deny warnings
-cargo test --locked --workspace --no-fail-fast
+cargo clippy --locked --workspace --all-features --all-targets -- --deny warnings
+cargo test --locked --workspace --all-features --no-fail-fast
 PYTHONDONTWRITEBYTECODE=1 "$(bash scripts/test-tool.sh python)/bin/pytest" --quiet tests/clients

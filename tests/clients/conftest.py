@@ -2,22 +2,20 @@
 
 import contextlib
 import os
-import shutil
-import signal
 import subprocess
 import tempfile
-import uuid
 from pathlib import Path
 
-import psycopg
 import pyarrow.fs
-import pymysql
 import pytest
 import requests
 
+from broker import Broker
+from databases import Mariadb, Mysql, Postgres, new_name
 from server import Server, environment
 from tools import eventually, free_port, listens, tool
 
+pytest.register_assert_rewrite("jobs")
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
 
 
@@ -40,75 +38,40 @@ def server(serve):
 
 
 @contextlib.contextmanager
-def running(command, stop=signal.SIGKILL, **options):
+def running(command, **options):
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
     try:
         yield process
     finally:
-        process.send_signal(stop)
+        process.kill()
         process.wait()
 
 
-def new_name():
-    return f"t{uuid.uuid4().hex}"
+def service(kind):
+    with tempfile.TemporaryDirectory() as folder:
+        started = kind(Path(folder)).start()
+        yield started
+        started.stop()
 
 
 @pytest.fixture(scope="session")
 def postgres():
-    """Gives the URL of a new database at each call."""
-    programs, port = tool("postgres") / "bin", free_port()
-    with tempfile.TemporaryDirectory() as folder:
-        # It refuses to run as root.
-        options = {"cwd": folder} | ({"user": "nobody"} if os.geteuid() == 0 else {})
-        if "user" in options:
-            shutil.chown(folder, "nobody")
-        setup = [
-            programs / "initdb",
-            "-D",
-            "data",
-            "-U",
-            "postgres",
-            "-A",
-            "trust",
-            "-E",
-            "UTF8",
-            "--no-locale",
-            "-N",
-        ]
-        subprocess.run(setup, check=True, capture_output=True, **options)
-        command = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", ""]
-        url = f"postgres://postgres:hidden@127.0.0.1:{port}"
-
-        def connect():
-            with contextlib.suppress(psycopg.OperationalError):
-                return psycopg.connect(url, autocommit=True)
-
-        def new_database():
-            admin.execute(f"CREATE DATABASE {(name := new_name())}")
-            return f"{url}/{name}"
-
-        with running(command, signal.SIGINT, **options), eventually(connect) as admin:
-            yield new_database
+    yield from service(Postgres)
 
 
 @pytest.fixture(scope="session")
 def mysql():
-    """Gives the URL of a new database at each call."""
-    port = free_port()
-    with tempfile.TemporaryDirectory() as folder:
-        command = [tool("mysql") / "bin/mysqld", "--no-defaults", f"--datadir={folder}/data"]
-        command += ["--user=root"] if os.geteuid() == 0 else []
-        subprocess.run([*command, "--initialize-insecure"], check=True, capture_output=True)
-        command += [f"--socket={folder}/s", "--bind-address=127.0.0.1", f"--port={port}", "--mysqlx=OFF"]
+    yield from service(Mysql)
 
-        def new_database():
-            with pymysql.connect(host="127.0.0.1", port=port, user="root") as admin:
-                admin.cursor().execute(f"CREATE DATABASE {(name := new_name())}")
-            return f"mysql://root@127.0.0.1:{port}/{name}"
 
-        with running(command):
-            eventually(lambda: listens(port))
-            yield new_database
+@pytest.fixture(scope="session")
+def mariadb():
+    yield from service(Mariadb)
+
+
+@pytest.fixture(scope="session")
+def kafka():
+    yield from service(Broker)
 
 
 class Minio:
@@ -158,3 +121,14 @@ def minio():
             health = f"http://127.0.0.1:{port}/minio/health/cluster"
             eventually(lambda: listens(port) and requests.get(health, timeout=30).ok)
             yield Minio(port)
+
+
+@pytest.fixture(params=os.environ.get("TARN_SEEDS", "1").split())
+def seed(request):
+    return int(request.param)
+
+
+@pytest.fixture
+def inbox(tmp_path):
+    (tmp_path / "in").mkdir()
+    return tmp_path / "in"

@@ -162,11 +162,13 @@ def test_openapi_describes_every_route(server):
     assert {(table if of_table else "") + path for of_table, path in routes} == set(spec["paths"])
 
     server.sql("CREATE TABLE t (a INT, b INT) PARTITIONED BY (a); INSERT INTO t VALUES (1, 2)")
+    server.sql("CREATE TABLE s (a INT, b INT) WITH ('connector' = 'filesystem', 'path' = 'missing')")
+    server.sql("CREATE JOB j AS INSERT INTO t SELECT * FROM s")
     server.events(2)
     for path, item in spec["paths"].items():
         if "get" in item and not re.search(r"{id}|/row$|healthz", path):
             schema = item["get"]["responses"]["200"]["content"]["application/json"]["schema"]
-            answer = server.get(path.format(database="default", table="t"))
+            answer = server.get(path.format(database="default", table="t", name="j"))
             jsonschema.validate(answer, schema | {"components": spec["components"]})
 
 

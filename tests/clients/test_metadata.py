@@ -29,7 +29,7 @@ COUNTERS = """CREATE TABLE t (k INT PRIMARY KEY, n INT)
 def store(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:{tmp_path}/a store?.db"
-    return request.getfixturevalue(request.param)()
+    return request.getfixturevalue(request.param).new_database().url
 
 
 @pytest.fixture
@@ -257,7 +257,7 @@ def test_a_store_has_one_server_of_a_known_version(server, store):
 
 
 def test_a_broken_connection_to_the_store_is_made_again(serve, postgres):
-    server = serve("--store", store := postgres())
+    server = serve("--store", store := postgres.new_database().url)
     server.sql("CREATE TABLE t (n INT)")
     others = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
     in_store(store, f"SELECT pg_terminate_backend(pid, 10000) {others}")

@@ -13,6 +13,8 @@ HERE = Path(__file__).resolve().parent
 CHECKOUT = HERE.parents[1]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", CHECKOUT / "target"))
 TARN = Path(os.environ.get("TARN_BINARY", TARGET / "debug/tarn")).resolve()
+# It only ends a test that would hang.
+PATIENCE = int(os.environ.get("TARN_TEST_PATIENCE", 90))
 
 
 @functools.cache
@@ -53,8 +55,8 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def eventually(look, seconds=90):
-    """The first value that is true. The limit only ends a test that would hang."""
+def eventually(look, seconds=PATIENCE):
+    """The first value that is true."""
     deadline = time.monotonic() + seconds
     while not (value := look()):
         assert time.monotonic() < deadline, "it did not happen"
@@ -65,3 +67,11 @@ def eventually(look, seconds=90):
 def listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def shared(name):
+    """Outside data, which is read in place."""
+    path = Path(os.environ.get("TARN_SHARED", CHECKOUT.parent / "shared")) / name
+    if not path.exists():
+        (pytest.fail if "CI" in os.environ else pytest.skip)(f"{path} is missing")
+    return path

@@ -255,11 +255,8 @@ impl Pipeline<'_> {
     ) -> Result<()> {
         let Some(sink) = self.sinks.get(table) else { return Ok(()) };
         // Someone may have added the column by hand.
-        let newest = sink.applier.table.reopen(self.catalog.runtime().clone()).await?;
-        if newest.schema().id != sink.applier.table.schema().id {
-            return Err(Error::new(ErrorKind::Conflict, format!("{} was altered", newest.name())));
-        }
-        let mut present = newest.schema().fields.clone();
+        sink.check_schema().await?;
+        let mut present = sink.applier.table.schema().fields.clone();
         for change in &changes {
             match change {
                 SchemaChange::Drop(path) => present.retain(|field| !same_name(&field.name, &path[0])),

@@ -65,7 +65,17 @@ impl Sink {
     }
 
     pub(super) async fn check(&self) -> Result<()> {
-        self.applier.table.check_progress(&self.progress).await
+        self.applier.table.check_progress(&self.progress).await?;
+        self.check_schema().await
+    }
+
+    /// Ends the run as cancelled if someone has altered the table. The next one is planned afresh.
+    pub(super) async fn check_schema(&self) -> Result<()> {
+        let table = &self.applier.table;
+        if table.reopen(self.catalog.runtime().clone()).await?.schema().id == table.schema().id {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Cancelled, format!("{} was altered", table.name())))
     }
 
     pub(super) fn is_dirty(&self) -> bool {

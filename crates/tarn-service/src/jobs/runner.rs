@@ -214,6 +214,11 @@ impl Slot {
         let had_begun = self.monitor.readings().phase.take().is_some();
         let error = match outcome {
             Err(error) if error.kind() == ErrorKind::Cancelled && run.stop.is_cancelled() => return,
+            Err(error) if error.kind() == ErrorKind::Cancelled => {
+                self.monitor.log("info", error);
+                self.status.state = JobState::Pending;
+                return;
+            }
             Err(error) => error,
             Ok(()) => {
                 self.monitor.log("info", "Finished");

@@ -7,7 +7,7 @@ use tarn_testkit::Fault;
 use crate::support::{Lake, commit, rows, stage};
 
 /// Runs `work` with each fault at each request in turn, then `verify` with whether it succeeded.
-async fn at_every_request(
+pub(crate) async fn at_every_request(
     lake: &Lake,
     work: impl AsyncFn(Table) -> tarn_table::Result<()>,
     verify: impl AsyncFn(Table, bool),

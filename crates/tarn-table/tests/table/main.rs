@@ -13,6 +13,7 @@ mod java;
 mod lifecycle;
 mod maintenance;
 mod ordering;
+mod progress;
 mod scans;
 mod simulation;
 mod skipping;

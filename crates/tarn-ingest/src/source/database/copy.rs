@@ -30,7 +30,12 @@ impl<D: Database> Follower<'_, '_, D> {
         };
         let found = old.filter(|(_, known)| known.is_none()).map(|(old, _)| D::compare(old, &shape, None));
         let fitted = self
-            .fit_lake(name, &shape, old.and_then(|(old, known)| Some((old, known.or(found.as_ref())?))))
+            .fit_lake(
+                name,
+                &shape,
+                old.and_then(|(old, known)| Some((old, known.or(found.as_ref())?))),
+                replaces,
+            )
             .await;
         if fitted.is_err() {
             return self.database.end_snapshot().await.and(fitted);

@@ -114,7 +114,7 @@ impl<D: Database> Follower<'_, '_, D> {
         self.flush().await?;
         self.pipeline.find(name).await?;
         match self.pipeline.details::<Tracked>(Some(name))? {
-            Some(tracked) if tracked.epoch == Some(self.details.epoch) => {
+            Some(tracked) if tracked.epoch == Some(self.details.epoch) && self.lake_has(name, &tracked.shape) => {
                 self.track(name, tracked);
                 self.copy_chunks(name).await
             }
@@ -132,12 +132,21 @@ impl<D: Database> Follower<'_, '_, D> {
                 if self.source.begin == Begin::Copy || self.details.has_begun {
                     return self.copy(name, &shape, None, self.pipeline.feed.requests.resets > 0).await;
                 }
-                self.fit_lake(name, &shape, None).await?;
+                self.fit_lake(name, &shape, None, false).await?;
                 self.track(name, Tracked { shape, epoch: Some(self.details.epoch), ..Tracked::default() });
                 self.store(name);
                 Ok(())
             }
         }
+    }
+
+    /// A crash may have come between a change of the lake's columns and the commit that records it.
+    fn lake_has(&mut self, name: &str, shape: &Shape) -> bool {
+        !self.pipeline.is_mirror()
+            || self
+                .pipeline
+                .table(name)
+                .is_some_and(|lake| shape.columns.iter().all(|column| lake.column(&column.name).is_ok()))
     }
 
     pub(super) fn track(&mut self, name: &str, tracked: Tracked) {
@@ -227,7 +236,7 @@ impl<D: Database> Follower<'_, '_, D> {
                 self.database.watch(&new).await?;
                 return self.copy(name, &new, Some((&old.shape, Some(&difference))), true).await;
             }
-            self.fit_lake(name, &new, Some((&old.shape, &difference))).await?;
+            self.fit_lake(name, &new, Some((&old.shape, &difference)), false).await?;
             self.track(name, Tracked { shape: new.clone(), ..old.clone() });
             self.store(name);
             self.pipeline.commit_table(name).await
@@ -251,6 +260,7 @@ impl<D: Database> Follower<'_, '_, D> {
         name: &str,
         new: &Shape,
         old: Option<(&Shape, &Difference)>,
+        is_copy: bool,
     ) -> Result<()> {
         if let Some(used) = self.used() {
             let missing =
@@ -281,9 +291,19 @@ impl<D: Database> Follower<'_, '_, D> {
             let is_free = |from: &String, to: &String| has(from) && (!has(to) || same_name(from, to));
             let renames = BTreeMap::from_iter(renamed.iter().filter(|(from, to)| is_free(from, to)));
             let is_gone = |name: &&String| {
-                dropped.contains(*name) || new.column(name).is_none() && !renames.contains_key(name)
+                dropped.contains(*name)
+                    || !new.columns.iter().any(|column| same_name(&column.name, name))
+                        && !renames.contains_key(name)
             };
-            let gone = old.columns.iter().map(|column| &column.name).filter(is_gone).filter(|name| has(name));
+            // A copy fills no other column, so all of those go.
+            let known = old.columns.iter().map(|column| &column.name);
+            let gone = lake
+                .schema()
+                .fields
+                .iter()
+                .map(|field| &field.name)
+                .filter(|name| is_copy || known.clone().any(|known| known == *name))
+                .filter(is_gone);
             changes.extend(gone.map(|name| SchemaChange::Drop(vec![name.clone()])));
             changes.extend(
                 renames.into_iter().map(|(from, to)| SchemaChange::Rename(vec![from.clone()], to.clone())),

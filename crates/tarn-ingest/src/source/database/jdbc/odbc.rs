@@ -36,8 +36,10 @@ fn fetch(connection: &str, sql: &str, sender: &Sender<Row>) -> std::result::Resu
     let options = ConnectionOptions { login_timeout_sec: Some(10), ..ConnectionOptions::default() };
     let connection = odbc_api::environment()?.connect_with_connection_string(connection, options)?;
     let Some(mut cursor) = connection.execute(sql, (), None)? else { return Ok(()) };
-    let columns =
-        cursor.column_names()?.map(|name| Ok((name?, ""))).collect::<std::result::Result<Vec<_>, _>>()?;
+    let columns = cursor
+        .column_names()?
+        .map(|name| Ok((name?, "")))
+        .collect::<std::result::Result<Vec<_>, odbc_api::Error>>()?;
     let (columns, mut units) = (Arc::new(columns), Vec::new());
     while let Some(mut row) = cursor.next_row()? {
         let mut cells = Vec::new();

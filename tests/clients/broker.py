@@ -1,0 +1,76 @@
+"""One Apache Kafka node on loopback, with a second listener for TLS and SASL."""
+
+import json
+import subprocess
+
+from confluent_kafka import Producer
+from confluent_kafka.admin import AdminClient, NewTopic
+
+from databases import new_name
+from tools import CHECKOUT, eventually, free_port, listens, tool
+
+PLAIN = "org.apache.kafka.common.security.plain.PlainLoginModule"
+
+
+class Broker:
+    def __init__(self, folder):
+        self.folder, self.port, self.secure_port, controller = folder, free_port(), free_port(), free_port()
+        self.address, self.certificate = f"127.0.0.1:{self.port}", folder / "certificate.pem"
+        make_key = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -addext subjectAltName=IP:127.0.0.1"
+        subprocess.run(
+            [*make_key.split(), "-keyout", "key.pem", "-out", self.certificate],
+            cwd=folder,
+            check=True,
+            capture_output=True,
+        )
+        (folder / "store.pem").write_text((folder / "key.pem").read_text() + self.certificate.read_text())
+        listeners = f"PLAINTEXT://{self.address},SASL_SSL://127.0.0.1:{self.secure_port}"
+        settings = {
+            "listeners": f"{listeners},CONTROLLER://127.0.0.1:{controller}",
+            "advertised.listeners": listeners,
+            "sasl.enabled.mechanisms": "PLAIN",
+            "listener.name.sasl_ssl.plain.sasl.jaas.config": f'{PLAIN} required user_ann="ann-secret";',
+            "ssl.keystore.type": "PEM",
+            "ssl.keystore.location": "store.pem",
+        }
+        tool("kafka")
+        self.command = ["bash", CHECKOUT / "scripts/kafka.sh", str(self.port), str(controller)]
+        self.command += [f"{key}={value}" for key, value in settings.items()]
+
+    def start(self):
+        with (self.folder / "kafka.log").open("w") as log:
+            self.process = subprocess.Popen(self.command, cwd=self.folder, stdout=log, stderr=log)
+        eventually(lambda: listens(self.port) or self.process.poll() is not None)
+        assert self.process.poll() is None, (self.folder / "kafka.log").read_text()[-3000:]
+        self.admin = AdminClient(self.client())
+        self.producer = Producer(self.client() | {"enable.idempotence": True})
+        return self
+
+    def stop(self):
+        self.admin = self.producer = None
+        self.process.kill()
+        self.process.wait()
+
+    def client(self):
+        return {"bootstrap.servers": self.address, "log_level": 0}
+
+    def topic(self, name=None, partitions=1):
+        name = name or new_name()
+        self.admin.create_topics([NewTopic(name, partitions)])[name].result()
+        return name
+
+    def send(self, topic, *values, **message):
+        """What is not bytes or None goes as JSON."""
+        for value in values:
+            is_raw = value is None or isinstance(value, bytes)
+            self.producer.produce(topic, value if is_raw else json.dumps(value), **message)
+        assert self.producer.flush(90) == 0
+
+    def source(self, topic, format="json", **options):
+        own = {
+            "connector": "kafka",
+            "topic": topic,
+            "properties.bootstrap.servers": self.address,
+            "format": format,
+        }
+        return {key: value for key, value in (own | options).items() if value is not None}

@@ -1,4 +1,4 @@
-"""Tarn's server, PostgreSQL and Kafka on loopback, and pgbench as the one client of the first two."""
+"""Tarn's server, PostgreSQL and Kafka on loopback, and pgbench as a client of the first two."""
 
 import http.client
 import json

@@ -96,7 +96,7 @@ class Bench:
             self.log.add(peer, self.rows, "stream-rate", best | checked)
 
     def freshness(self) -> None:
-        """Every 100th change updates its partition's marker row, which a client keeps looking up."""
+        """Every 100th change updates its partition's marker row, which a client keeps reading."""
         self.kafka.create_topics(["fresh"], PARTITIONS)
         sent: list[list[tuple[int, float]]] = [[] for _ in range(PARTITIONS)]
         total, chance = CHANGES_PER_SECOND * self.seconds, random.Random(1)
@@ -119,7 +119,8 @@ class Bench:
             servers.tarn(self.binary, self.scratch / "fresh") as server,
             ThreadPoolExecutor() as pool,
         ):
-            job = "CREATE JOB j WITH ('commit-interval' = '250 ms') AS INSERT INTO t SELECT * FROM fresh_source"
+            job = """CREATE JOB j WITH ('commit-interval' = '250 ms')
+                AS INSERT INTO t SELECT * FROM fresh_source"""
             server.psql(f"CREATE TABLE t ({NARROW})", self.source("fresh", NARROW), job)
             wait_for(server, "phase", "live")
             producing, client = pool.submit(produce), http.client.HTTPConnection(server.http)
@@ -138,7 +139,7 @@ class Bench:
             )
 
     def day(self) -> None:
-        """Three topics fill one wide row each in its own order, and the server is killed meanwhile."""
+        """Three topics fill one wide row, each in its own order, while the server is killed."""
         self.kafka.create_topics(GROUPS, PARTITIONS)
         each, warehouse = self.changes // len(GROUPS), self.scratch / "day"
         statements = [paimon_ddl(paimon_options(stitched=True))]
@@ -149,23 +150,18 @@ class Bench:
                 self.kafka.send(group, as_messages(part))
             declared = ", ".join(f"{column.name} {TYPES[column.kind][0]}" for column in columns)
             names = ", ".join(column.name for column in columns)
-            job = (
-                f"CREATE JOB {group} AS INSERT INTO policies ({names}) SELECT * FROM {group}_source"
-            )
-            statements += [self.source(group, declared), job]
+            insert = f"INSERT INTO policies ({names}) SELECT * FROM {group}_source"
+            statements += [self.source(group, declared), f"CREATE JOB {group} AS {insert}"]
         Cli(self.binary, warehouse).sql(*statements)
 
         started, peak_mb, output = time.perf_counter(), 0, self.scratch / "rows.parquet"
         for kill in range(1, KILLS + 2):
             with servers.tarn(self.binary, warehouse) as server:
-                while sum(job["applied"] for job in server.jobs()) < each * len(GROUPS) * kill // (
-                    KILLS + 1
-                ):
+                share = each * len(GROUPS) * kill // (KILLS + 1)
+                while sum(job["applied"] for job in server.jobs()) < share:
                     time.sleep(0.1)
-                wall_s, peak_mb = (
-                    time.perf_counter() - started,
-                    max(peak_mb, server.memory_mb("VmHWM")),
-                )
+                wall_s = time.perf_counter() - started
+                peak_mb = max(peak_mb, server.memory_mb("VmHWM"))
                 if kill <= KILLS:
                     time.sleep(random.Random(kill).random())
                     os.kill(server.pid, signal.SIGKILL)

@@ -16,7 +16,10 @@ class Broker:
     def __init__(self, folder):
         self.folder, self.port, self.secure_port, controller = folder, free_port(), free_port(), free_port()
         self.address, self.certificate = f"127.0.0.1:{self.port}", folder / "certificate.pem"
-        make_key = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -addext subjectAltName=IP:127.0.0.1"
+        make_key = (
+            "openssl req -x509 -newkey rsa:2048 -nodes -subj "
+            "/CN=localhost -addext subjectAltName=IP:127.0.0.1"
+        )
         subprocess.run(
             [*make_key.split(), "-keyout", "key.pem", "-out", self.certificate],
             cwd=folder,

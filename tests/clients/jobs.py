@@ -7,7 +7,10 @@ from tools import PATIENCE, eventually
 
 QUICK = {"commit-interval": "50 ms"}
 ROWS = "SELECT * FROM t ORDER BY id"
-SUMS = "(id INT PRIMARY KEY, n BIGINT) WITH ('merge-engine' = 'aggregation', 'fields.n.aggregate-function' = 'sum')"
+SUMS = (
+    "(id INT PRIMARY KEY, n BIGINT) WITH ('merge-engine' = 'aggregation', "
+    "'fields.n.aggregate-function' = 'sum')"
+)
 
 
 def files(inbox, **options):

@@ -33,7 +33,10 @@ def copies(server, name="lake"):
 
 
 def matches(server, database, table, order="id"):
-    columns = "SELECT column_name FROM information_schema.columns WHERE table_name = '{}' AND table_schema IN ('public', '{}')"
+    columns = (
+        "SELECT column_name FROM information_schema.columns WHERE "
+        "table_name = '{}' AND table_schema IN ('public', '{}')"
+    )
     names = ", ".join(sorted(name for [name] in database.run(columns.format(table, database.name))))
     becomes(
         server,

@@ -16,7 +16,10 @@ def test_random_changes_with_kills_and_a_restart_of_the_source(server, kafka, po
         "CREATE TABLE t (id INT PRIMARY KEY, n INT, amount NUMERIC(9, 2), doc TEXT, day DATE)",
         "ALTER TABLE t ALTER doc SET STORAGE EXTERNAL",
     )
-    insert = "INSERT INTO t VALUES ({0}, 0, {0} / -4.0, repeat('d', 9000 + {0}), '1969-12-25'::DATE + {0}) ON CONFLICT DO NOTHING"
+    insert = (
+        "INSERT INTO t VALUES ({0}, 0, {0} / -4.0, repeat('d', "
+        "9000 + {0}), '1969-12-25'::DATE + {0}) ON CONFLICT DO NOTHING"
+    )
     database.run(*map(insert.format, range(10)))
     settings = {
         "name": "capture",
@@ -52,7 +55,10 @@ def test_random_changes_with_kills_and_a_restart_of_the_source(server, kafka, po
             sync(server, kafka.source(topic, "debezium-json"))
             job(server, "lake", applied=10)
             for round, alteration in enumerate(alterations):
-                update = f"UPDATE t SET n = n + {2**40 if round > 1 else 1}, extra = {{0}} WHERE id % 7 = {{0}} % 7"
+                update = (
+                    f"UPDATE t SET n = n + {2**40 if round > 1 else 1}, "
+                    f"extra = {{0}} WHERE id % 7 = {{0}} % 7"
+                )
                 changes = chance.choices([insert, update, "DELETE FROM t WHERE id = {0}"], [3, 2, 1], k=60)
                 database.run(
                     f"ALTER TABLE t {alteration}",

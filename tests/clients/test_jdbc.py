@@ -12,7 +12,9 @@ def reached(request):
     url = {
         "postgres": f"jdbc:postgresql://127.0.0.1:{engine.port}/{database.name}",
         "mariadb": f"jdbc:mysql://127.0.0.1:{engine.port}/{database.name}?useSSL=false",
-        "odbc": f"odbc:Driver={{PostgreSQL Unicode}};Server=127.0.0.1;Port={engine.port};Database={database.name}",
+        "odbc": (
+            f"odbc:Driver={{PostgreSQL Unicode}};Server=127.0.0.1;Port={engine.port};Database={database.name}"
+        ),
     }[request.param]
     return database, {"connector": "jdbc", "url": url, "username": engine.user}
 
@@ -21,7 +23,8 @@ def test_once_at_an_interval_and_by_a_rising_column(server, reached):
     (database, source), long = reached, "泰" * 9000
     database.run("CREATE TABLE s (id INT, v TEXT, amount DECIMAL(20, 2), at TIMESTAMP(3))")
     database.run(
-        f"INSERT INTO s VALUES (1, '{long}', 123456789012345678.91, '2024-03-02 07:00:00.5'), (2, NULL, 0, '2024-03-02 07:00:00.5')"
+        f"INSERT INTO s VALUES (1, '{long}', 123456789012345678.91, "
+        "'2024-03-02 07:00:00.5'), (2, NULL, 0, '2024-03-02 07:00:00.5')"
     )
     feed(
         server,

@@ -9,7 +9,10 @@ from tools import eventually
 
 
 def test_a_query_filters_casts_and_computes(server, inbox):
-    columns = "id STRING, n INT, file STRING METADATA FROM 'file.name', twice AS n * 2, seen AS PROCTIME(), WATERMARK FOR seen AS seen"
+    columns = (
+        "id STRING, n INT, file STRING METADATA FROM 'file.name', "
+        "twice AS n * 2, seen AS PROCTIME(), WATERMARK FOR seen AS seen"
+    )
     query = (
         "SELECT CAST(id AS INT), twice + 1, upper(file), seen > TIMESTAMP '2020-01-01' FROM {} WHERE n > 0"
     )
@@ -23,7 +26,8 @@ def test_a_query_filters_casts_and_computes(server, inbox):
 
 def test_what_a_job_cannot_do_is_refused_when_it_is_created(server, inbox):
     server.sql(
-        f"CREATE TABLE s (id INT, n INT) WITH {spelt(files(inbox))}; CREATE TABLE t (id INT PRIMARY KEY, n INT)"
+        f"CREATE TABLE s (id INT, n INT) WITH {spelt(files(inbox))};"
+        " CREATE TABLE t (id INT PRIMARY KEY, n INT)"
     )
     for statement, cause in [
         ("CREATE JOB j AS INSERT INTO t SELECT id, sum(n) FROM s GROUP BY id", "an aggregate"),
@@ -78,7 +82,10 @@ def test_a_job_is_stopped_started_altered_reset_and_dropped(server, inbox):
 
 
 def test_a_job_made_beside_the_server_runs_and_an_idle_one_makes_no_commits(server, inbox):
-    source = f"CREATE TABLE s (id INT) WITH {spelt(files('in', **{'source.settle-time': 0}))}; CREATE TABLE t (id INT)"
+    source = (
+        "CREATE TABLE s (id INT) WITH "
+        f"{spelt(files('in', **{'source.settle-time': 0}))}; CREATE TABLE t (id INT)"
+    )
     server.beside(f"{source}; CREATE JOB t AS INSERT INTO t SELECT * FROM s")
     arrive(inbox, "a", {"id": 1})
     becomes(server, ROWS, [[1]])
@@ -166,7 +173,10 @@ def test_apply_makes_jobs_match_a_file(server, inbox):
             else ran.stderr
         )
 
-    tables = f"CREATE DATABASE dw; USE dw; CREATE TABLE t (id INT);\nCREATE TABLE s (id INT) WITH {spelt(files(inbox))};\n"
+    tables = (
+        "CREATE DATABASE dw; USE dw; CREATE TABLE t (id INT);"
+        f"\nCREATE TABLE s (id INT) WITH {spelt(files(inbox))};\n"
+    )
     first = tables + "CREATE JOB j AS INSERT INTO t SELECT id FROM s; -- it's the only one"
     assert "jobs.sql, line 3" in apply(first.replace("SELECT id", "SELECT nothing"), code=1)
     created = ["database,dw,create", "table,dw.t,create", "source,dw.s,create", "job,j,create"]

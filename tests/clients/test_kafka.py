@@ -48,14 +48,20 @@ def test_an_upsert_topic_deletes_on_null_and_gives_its_metadata(server, kafka):
         "key.format": "json",
         "value.format": "json",
     }
-    columns = f"{KEYED}, `offset` BIGINT METADATA VIRTUAL, at TIMESTAMP_LTZ(3) METADATA FROM 'timestamp', headers MAP<STRING, BYTES> METADATA"
+    columns = (
+        f"{KEYED}, `offset` BIGINT METADATA VIRTUAL, "
+        "at TIMESTAMP_LTZ(3) METADATA FROM 'timestamp', headers MAP<STRING, BYTES> METADATA"
+    )
     query = "SELECT id, v, `offset`, to_unixtime(at), CAST(headers['h'] AS STRING) FROM {}"
     feed(server, columns, source, f"({KEYED}, place BIGINT, at BIGINT, h STRING)", query)
     becomes(server, ROWS, [[2, "c", 3, 1_700_000_000, "hi"]])
 
 
 def test_rows_that_stop_passing_a_filter_leave_and_jobs_share_a_wide_table(server, kafka):
-    groups = "'merge-engine' = 'partial-update', 'fields.ta.sequence-group' = 'a', 'fields.tb.sequence-group' = 'b'"
+    groups = (
+        "'merge-engine' = 'partial-update', "
+        "'fields.ta.sequence-group' = 'a', 'fields.tb.sequence-group' = 'b'"
+    )
     server.sql(f"CREATE TABLE wide (id INT PRIMARY KEY, a INT, ta INT, b INT, tb INT) WITH ({groups})")
     topics = {column: kafka.topic(partitions=2) for column in "ab"}
     for column, topic in topics.items():
@@ -159,7 +165,10 @@ def test_new_topics_and_partitions_are_read_and_aborted_messages_are_not(server,
         server,
         applied=2,
         lag=0,
-        position=f"topic:{second},partition:0,offset:4;topic:{first},partition:0,offset:1;topic:{first},partition:1,offset:2",
+        position=(
+            f"topic:{second},partition:0,offset:4;"
+            f"topic:{first},partition:0,offset:1;topic:{first},partition:1,offset:2"
+        ),
     )
     assert server.sql(ROWS) == [[1, "a"], [2, "b"]]
 
@@ -172,7 +181,9 @@ def test_tls_and_sasl(serve, kafka):
             "properties.bootstrap.servers": f"127.0.0.1:{kafka.secure_port}",
             "properties.security.protocol": "SASL_SSL",
             "properties.sasl.mechanism": "PLAIN",
-            "properties.sasl.jaas.config": f'{PLAIN} required username="ann" password="${{env:{name.upper()}}}";',
+            "properties.sasl.jaas.config": (
+                f'{PLAIN} required username="ann" password="${{env:{name.upper()}}}";'
+            ),
             "properties.ssl.truststore.location": kafka.certificate,
         }
         feed(server, "body BYTES", kafka.source(topic, "raw") | secure, name=f"{name}_login")

@@ -23,7 +23,8 @@ PLACE = 'syntax = "proto3"; package geo; message Place { string city = 1; }'
 ORDER = """syntax = "proto3"; import "place.proto"; import "google/protobuf/timestamp.proto";
 message Other { int32 unused = 1; }
 message Shop {
-  message Order { int32 id = 1; geo.Place place = 2; google.protobuf.Timestamp at = 3; repeated uint64 big = 4;
+  message Order { int32 id = 1; geo.Place place = 2; google.protobuf.Timestamp at = 3;
+    repeated uint64 big = 4;
                   map<string, int32> counts = 5; optional string note = 6; Kind kind = 7; }
   enum Kind { NEW = 0; PAID = 1; }
 }
@@ -114,7 +115,10 @@ def test_protobuf_with_imports_and_message_indexes(server, kafka, registry, prot
     )
     send(kafka, topic, ProtobufSerializer(order, registry.client, BY_TOPIC), full, order())
     sync(server, source(kafka, topic, registry, "protobuf-confluent"))
-    query = f"SELECT id, place['city'], to_unixtime(at), big, counts['a'], note, kind FROM lake.{topic} ORDER BY id"
+    query = (
+        "SELECT id, place['city'], to_unixtime(at), big, "
+        f"counts['a'], note, kind FROM lake.{topic} ORDER BY id"
+    )
     becomes(
         server,
         query,

@@ -7,7 +7,11 @@ use crate::crashes::at_every_request;
 use crate::support::{Lake, commit, rows, stage};
 
 async fn summing(lake: &Lake) -> Table {
-    let options = [("merge-engine", "aggregation"), ("fields.n.aggregate-function", "sum"), ("snapshot.num-retained.min", "1")];
+    let options = [
+        ("merge-engine", "aggregation"),
+        ("fields.n.aggregate-function", "sum"),
+        ("snapshot.num-retained.min", "1"),
+    ];
     lake.create("id INT; n BIGINT", "id", &options).await
 }
 
@@ -33,11 +37,15 @@ async fn move_on(lake: &Lake, table: &Table) {
 async fn each_event_counts_once_after_a_fault_at_any_request() {
     let lake = Lake::new();
     feed(&summing(&lake).await, 1).await.unwrap();
-    at_every_request(&lake, async |table| feed(&table, 2).await, async |table, _| {
-        move_on(&lake, &table).await;
-        feed(&table, 3).await.unwrap();
-        assert_eq!(rows(&table).await[0], json!({"id": 1, "n": 3}));
-    })
+    at_every_request(
+        &lake,
+        async |table| feed(&table, 2).await,
+        async |table, _| {
+            move_on(&lake, &table).await;
+            feed(&table, 3).await.unwrap();
+            assert_eq!(rows(&table).await[0], json!({"id": 1, "n": 3}));
+        },
+    )
     .await;
 }
 

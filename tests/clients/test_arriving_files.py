@@ -110,3 +110,32 @@ def test_a_marker_or_a_grace_period_ends_a_partition_and_a_late_file_reopens_it(
     server.sql("ALTER TABLE t SET ('partition.idle-time-to-done' = '1 s')")
     becomes(server, done, [["dt=1", True], ["dt=2", True]])
     assert server.sql(ROWS) == [[1, "1"], [2, "2"], [3, "1"]]
+
+
+def test_a_record_that_was_cut_is_loaded_once_it_is_whole(server, inbox):
+    feed(server, "id INT, v STRING", files(inbox, **{"source.settle-time": "0 s"}))
+    halves = {"a.jsonl": ('{"id": 1}\n{"id":', '2}\n{"id": 3}\n'), "b.csv": ('id,v\n4,\n5,"x', 'y"\n')}
+    for half, count in enumerate([2, 5]):
+        for name, texts in halves.items():
+            with (inbox / name).open("a") as file:
+                file.write(texts[half])
+        job(server, applied=count, lag=0)
+    assert server.sql(ROWS) == [[1, None], [2, None], [3, None], [4, None], [5, "xy"]]
+
+
+def test_rotated_files_and_those_that_a_reset_passes_over_are_not_loaded_again(server, inbox):
+    for id, name in enumerate("ab"):
+        arrive(inbox, name, {"id": id})
+        os.utime(inbox / f"{name}.jsonl", (9, 9))
+    feed(server, "id INT", files(inbox))
+    job(server, applied=2)
+    server.sql("STOP JOB t")
+    for name in "ab":
+        (inbox / f"{name}.jsonl").rename(inbox / f"{name}.1.jsonl")
+    arrive(inbox, "a", {"id": 2})
+    server.sql("START JOB t")
+    job(server, position="a.jsonl", applied=3)
+    server.sql("RESET JOB t TO LATEST")
+    becomes(server, "SELECT position, phase FROM sys.jobs", [[None, "live"]])
+    arrive(inbox, "a", {"id": 2}, {"id": 3})
+    becomes(server, ROWS, [[0], [1], [2], [3]])

@@ -2,13 +2,18 @@
 
 import contextlib
 import random
+import shutil
+import subprocess
+import tempfile
 import threading
 import time
+from pathlib import Path
 
 import psycopg
 import pymysql
 import pytest
 
+from databases import Mariadb, Postgres
 from jobs import ROWS, SUMS, becomes, feed, job, logged, sync, trouble
 from tools import eventually
 
@@ -388,3 +393,119 @@ def test_set_up_mistakes_name_the_setting(server, postgres, mariadb):
     error = refusal(database.source())
     postgres.restart()
     assert "set wal_level = logical" in error
+
+
+def test_a_job_that_may_not_replace_rows_gets_new_columns_values(server, postgres):
+    database = postgres.new_database()
+    database.run("CREATE TABLE t (id INT PRIMARY KEY, a INT)", "INSERT INTO t VALUES (1, 1)")
+    sync(server, database.source())
+    job(server, "lake", applied=1)
+    server.sql("STOP JOB lake; ALTER JOB lake SET ('on-truncate' = 'ignore')")
+    database.run("ALTER TABLE t ADD c INT", "UPDATE t SET c = 2")
+    server.sql("START JOB lake")
+    becomes(server, LAKE, [[1, 1, 2]])
+
+
+def test_postgres_partitions_and_keys_that_the_log_cannot_follow(server, postgres):
+    database, paused = postgres.new_database(), "SELECT table_name FROM sys.job_tables WHERE paused_because"
+    database.run(
+        "CREATE TABLE t (id INT PRIMARY KEY) PARTITION BY LIST (id)",
+        "CREATE TABLE made (a INT, b INT, c INT GENERATED ALWAYS AS (-b) STORED, PRIMARY KEY (a, c))",
+        "CREATE TABLE loose (id INT) PARTITION BY LIST (id); ALTER TABLE loose REPLICA IDENTITY FULL",
+        "CREATE TABLE loose_1 PARTITION OF loose DEFAULT",
+        "CREATE SCHEMA staging; CREATE TABLE staging.p2 (id INT PRIMARY KEY)",
+    )
+    sync(server, database.source())
+    becomes(server, f"{paused} LIKE '%generated column%'", [["lake.made"]])
+    becomes(server, f"{paused} LIKE '%ALTER TABLE loose_1 REPLICA%'", [["lake.loose"]])
+    database.run("CREATE TABLE p1 PARTITION OF t FOR VALUES IN (1)", "INSERT INTO t VALUES (1)")
+    becomes(server, LAKE, [[1]])
+    database.run("INSERT INTO staging.p2 VALUES (2)", "ALTER TABLE t ATTACH PARTITION staging.p2 DEFAULT")
+    becomes(server, LAKE, [[1], [2]])
+    job(server, "lake", phase="live")
+    assert copies(server) == 1
+
+    database.run("ALTER TABLE t DROP CONSTRAINT t_pkey")
+    becomes(server, f"{paused} LIKE '%p2 has no primary key%'", [["lake.t"]])
+    database.run("DELETE FROM t WHERE id = 1", "ALTER TABLE t ADD PRIMARY KEY (id)")
+    server.sql("START JOB lake")
+    becomes(server, LAKE, [[2]])
+
+
+def test_mysql_columns_that_move_while_the_job_is_away_and_a_source_that_is_pointed_elsewhere(server, mysql):
+    database = mysql.new_database()
+    database.run("CREATE TABLE t (id INT PRIMARY KEY, b INT)", "INSERT INTO t VALUES (1, 1)")
+    sync(server, database.source(**{"table-name": "t"}))
+    job(server, "lake", applied=1)
+    server.sql("STOP JOB lake")
+    database.run(
+        "ALTER TABLE t ADD x INT AFTER id",
+        "INSERT INTO t (id, b, x) VALUES (2, 2, 9)",
+        "ALTER TABLE t MODIFY x INT AFTER b",
+    )
+    server.sql("START JOB lake")
+    becomes(server, "SELECT id, b, x FROM lake.t ORDER BY id", [[1, 1, None], [2, 2, 9]])
+
+    database.run("CREATE TABLE u (id INT PRIMARY KEY)", "INSERT INTO u VALUES (7)")
+    feed(server, "id INT PRIMARY KEY", database.source(**{"table-name": "t"}))
+    becomes(server, ROWS, [[1], [2]])
+    server.sql("ALTER TABLE t_source SET ('table-name' = 'u')")
+    becomes(server, ROWS, [[7]])
+
+
+@pytest.fixture(params=[Postgres, Mariadb])
+def own_engine(request):
+    with tempfile.TemporaryDirectory() as folder:
+        engine = request.param(Path(folder))
+        yield engine
+        engine.stop()
+
+
+def test_tls_verifies_the_server(server, own_engine):
+    folder = own_engine.folder
+    for name in ["right", "wrong"]:
+        make = (
+            f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN={name} -keyout {name}.key -out {name}.pem"
+        )
+        extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+        subprocess.run(f"{make} {extensions}".split(), check=True, capture_output=True, **own_engine.options)
+    if isinstance(own_engine, Postgres):
+        own_engine.start(
+            "--ssl=on", f"--ssl_cert_file={folder}/right.pem", f"--ssl_key_file={folder}/right.key"
+        )
+    else:
+        own_engine.start(f"--ssl-cert={folder}/right.pem", f"--ssl-key={folder}/right.key")
+    database = own_engine.new_database()
+    database.run("CREATE TABLE t (id INT PRIMARY KEY)")
+    for name in ["right", "wrong"]:
+        tls = {"ssl-mode": "verify-full", "ssl-ca": folder / f"{name}.pem"}
+        sync(server, database.source(**tls), f"{name}_ca")
+    job(server, "right_ca", phase="live")
+    database.run("INSERT INTO t VALUES (1)")
+    becomes(server, "SELECT * FROM right_ca.t", [[1]])
+    assert "certificate" in trouble(server, "wrong_ca")
+
+
+def test_a_restored_database_fails_the_job_until_it_is_reset(server, own_engine):
+    database, data = own_engine.start().new_database(), own_engine.folder / "data"
+    database.run("CREATE TABLE t (id INT PRIMARY KEY)")
+    sync(server, database.source())
+    job(server, "lake", phase="live")
+    server.sql("STOP JOB lake")
+    own_engine.stop()
+    subprocess.run(["cp", "-a", data, f"{data}.old"], check=True)
+    own_engine.start()
+    database.run(*(f"INSERT INTO t VALUES ({id})" for id in range(100)))
+    server.sql("START JOB lake")
+    job(server, "lake", applied=100)
+    server.sql("STOP JOB lake")
+    own_engine.stop()
+    shutil.rmtree(data)
+    shutil.move(f"{data}.old", data)
+    own_engine.start()
+    for _ in range(2):
+        server.sql("START JOB lake")
+        assert "restored" in job(server, "lake", state="failed")["last_error"]
+        database.run("DELETE FROM t", *(f"INSERT INTO t VALUES ({-id})" for id in range(1, 301)))
+    server.sql("RESET JOB lake TO EARLIEST")
+    becomes(server, "SELECT count(*), max(id) FROM lake.t", [[300, -1]])

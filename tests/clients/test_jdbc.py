@@ -49,3 +49,12 @@ def test_once_at_an_interval_and_by_a_rising_column(server, reached):
     database.run("INSERT INTO s (id, at) VALUES (5, '2024-03-03')")
     becomes(server, ROWS, [[1], [2], [3], [4], [5]])
     assert server.sql("SELECT * FROM once") == [[1, long, "123456789012345678.91"]]
+
+
+def test_a_copy_that_would_add_its_rows_again_is_refused(server, postgres):
+    database = postgres.new_database()
+    database.run("CREATE TABLE s (id INT)", "INSERT INTO s VALUES (1)")
+    source = {"connector": "jdbc", "url": database.url, "table-name": "s", "scan.interval": "50 ms"}
+    feed(server, "id INT", source, **{"on-truncate": "stop", "commit-interval": "0 ms"})
+    assert "adds rows up" in job(server, state="failed")["last_error"]
+    assert server.sql(ROWS) == [[1]]

@@ -224,3 +224,27 @@ def test_jobs_run_in_a_bucket_from_a_bucket(serve, minio):
         server.process.wait()
         server.start()
     assert job(server, phase="live")["applied"] == 2 and server.sql(ROWS) == [[1, 2]]
+
+
+def test_a_rollback_undoes_a_reset_and_a_replay_and_repeats_neither(server, inbox):
+    feed(server, "id INT, n STRING", files(inbox), SUMS, "SELECT id, CAST(n AS BIGINT) FROM {}")
+    arrive(inbox, "a", {"id": 1, "n": "1"}, {"id": 1, "n": "1,000"})
+    job(server, applied=1, quarantined=1)
+    server.sql("RESET JOB t TO EARLIEST")
+    becomes(server, ROWS, [[1, 2]])
+    server.sql("CALL sys.rollback_to('t', snapshot_id => 1)")
+    job(server, applied=1, quarantined=1, phase="live")
+
+    def replay(n):
+        server.sql(f"ALTER JOB t AS INSERT INTO t SELECT id, CAST({n} AS BIGINT) FROM t_source")
+        server.sql("CALL sys.replay_quarantine('t')")
+        becomes(server, "SELECT count(*) FROM t_quarantine", [[0]])
+
+    replay("split_part(n, ',', 1)")
+    assert server.sql(ROWS) == [[1, 2]]
+    server.sql("CALL sys.rollback_to('t', snapshot_id => 1)")
+    arrive(inbox, "b", {"id": 2, "n": "5"})
+    becomes(server, ROWS, [[1, 1], [2, 5]])
+    becomes(server, "SELECT count(*) FROM t_quarantine", [[1]])
+    replay("replace(n, ',', '')")
+    assert server.sql(ROWS) == [[1, 1001], [2, 5]]

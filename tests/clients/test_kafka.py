@@ -331,3 +331,62 @@ def test_a_job_waits_for_its_topic_and_rides_out_a_broker_s_crash(server, kafka)
     kafka.start().send("comes-later", {"id": 1, "n": 1})
     job(server, state="running", applied=2)
     assert server.sql(ROWS) == [[1, 2]]
+
+
+def test_a_truncate_spares_the_rows_of_another_job_or_source_table(server, kafka):
+    first, second, shards = (kafka.topic() for _ in range(3))
+    feed(server, KEYED, kafka.source(first, "debezium-json"))
+    job(server, phase="live")
+    server.sql(f"CREATE TABLE other ({KEYED}) WITH {spelt(kafka.source(second))}")
+    server.sql("CREATE JOB later AS INSERT INTO t SELECT * FROM other")
+    kafka.send(second, {"id": 1, "v": "kept"})
+    job(server, "later", applied=1)
+    kafka.send(first, change("t"))
+    assert "'on-truncate'" in job(server, state="failed")["last_error"]
+    assert server.sql(ROWS) == [[1, "kept"]]
+
+    sync(server, kafka.source(shards, "debezium-json"))
+    elsewhere = {"source": {"db": "other", "table": "t"}}
+    kafka.send(shards, change("c", after={"id": 1}), change("c", after={"id": 2}) | elsewhere)
+    job(server, "lake", applied=2)
+    kafka.send(shards, change("t"))
+    job(server, "lake", state="failed")
+    assert server.sql("SELECT * FROM lake.t ORDER BY id") == [[1], [2]]
+
+
+def test_a_delete_with_only_its_key_passes_a_filter(server, kafka):
+    topic = kafka.topic()
+    feed(server, KEYED, kafka.source(topic, "debezium-json"), query="SELECT * FROM {} WHERE v = 'in'")
+    kafka.send(topic, *(change("c", after={"id": id, "v": "in"}) for id in [1, 2]))
+    kafka.send(topic, change("d", {"id": 1, "v": ""}), change("d", {"id": 2, "v": "another row"}))
+    job(server, applied=4)
+    assert server.sql(ROWS) == [[2, "in"]]
+
+
+def test_a_bounded_job_waits_for_its_topic_and_keeps_its_end(server, kafka):
+    topic = f"{kafka.topic()}.late"
+    feed(server, "id INT", kafka.source(topic) | {"scan.bounded.mode": "latest-offset"})
+    assert "does not exist" in trouble(server)
+    server.sql("STOP JOB t")
+    kafka.send(kafka.topic(topic), *({"id": id} for id in range(40_000)))
+    server.sql("START JOB t")
+    job(server, state="finished", applied=40_000)
+    kafka.send(topic, {"id": -1})
+    server.sql("START JOB t")
+    becomes(server, "SELECT count(*) FROM sys.job_log WHERE message = 'Finished'", [[2]])
+    assert server.sql("SELECT count(*), min(id) FROM t") == [[40_000, 0]]
+
+
+def test_a_synced_table_gets_each_row_once_over_a_partial_reset_and_a_rollback(server, kafka):
+    topic, rows = kafka.topic(partitions=2), "SELECT * FROM lake.t ORDER BY id"
+    sync(server, kafka.source(topic, "debezium-json"))
+    for id in [0, 1]:
+        kafka.send(topic, change("c", after={"id": id}), partition=id)
+        job(server, "lake", applied=id + 1)
+    server.sql("RESET JOB lake TO POSITION 'partition:0,offset:0'")
+    becomes(server, rows, [[0], [0], [1]])
+    kafka.send(topic, change("c", after={"id": 2}), partition=1)
+    becomes(server, rows, [[0], [0], [1], [2]])
+    server.sql("STOP JOB lake; CALL sys.rollback_to('lake.t', snapshot_id => 3)")
+    server.sql("CALL sys.replay_quarantine('lake'); START JOB lake")
+    becomes(server, rows, [[0], [0], [1], [2]])

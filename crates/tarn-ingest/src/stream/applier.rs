@@ -30,6 +30,8 @@ pub(crate) struct Applier {
     /// They remember what a stream has declared.
     decoders: Vec<Decoder>,
     writer: Option<TableWriter>,
+    /// The writer's rows replace the table's.
+    pub(super) replaces: bool,
     pub(super) filler: Filler,
     pub(crate) bad: Vec<Bad>,
     pub(crate) counts: Counts,
@@ -71,6 +73,7 @@ impl Applier {
             filler_bytes,
             decoders: Vec::new(),
             writer: None,
+            replaces: false,
             bad: Vec::new(),
             counts: Counts::default(),
         }
@@ -82,7 +85,7 @@ impl Applier {
 
     /// With all rows since the last call.
     pub(crate) fn take_writer(&mut self) -> Result<TableWriter> {
-        self.filler = Filler::new(&self.table, self.filler_bytes);
+        (self.filler, self.replaces) = (Filler::new(&self.table, self.filler_bytes), false);
         self.writer.take().map_or_else(|| self.table.writer(), Ok)
     }
 
@@ -97,6 +100,7 @@ impl Applier {
         self.abort().await;
         self.filler.distrust_table();
         self.writer = Some(self.table.overwriter(Overwrite::All, false).await?);
+        self.replaces = true;
         Ok(())
     }
 
@@ -208,7 +212,8 @@ impl Applier {
             self.uncount(&part);
             let message = message_of(&part)?;
             // The copy lacks the row because a later change removed it.
-            if lacks_value && message.origin.may_be_superseded && !self.mapping.filters() {
+            let is_known_absent = lacks_value && !self.filler.has_overflowed && !self.mapping.filters();
+            if is_known_absent && message.origin.may_be_superseded {
                 self.counts.skipped += 1;
             } else {
                 self.bad.push(Bad::new(&message, error));

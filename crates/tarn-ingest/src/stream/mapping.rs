@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::compute::{filter_record_batch, nullif};
 use arrow::datatypes::{Schema, SchemaRef};
+use arrow::util::display::array_value_to_string;
 use tarn_catalog::Source;
 use tarn_table::{Field, Result, RowKind, Table, arrow_field, conform};
 
@@ -122,7 +123,13 @@ impl Mapping {
         if let Some(inputs) = query.transform.filter_inputs() {
             let passes = query.transform.passes(&rows)?;
             let fails = BooleanArray::from_iter(passes.iter().map(|passes| Some(passes != Some(true))));
-            let lacks_input = |row| inputs.iter().any(|input| rows.column(*input).is_null(row));
+            let others = || (0..rows.num_columns()).filter(|column| !query.identifying.contains(column));
+            let lacks_input = |row| {
+                batch.kind(row) == RowKind::Delete
+                    && (inputs.iter().any(|input| rows.column(*input).is_null(row))
+                        || others().any(|column| inputs.contains(&column))
+                            && others().all(|column| is_filler(rows.column(column), row)))
+            };
             kinds = (0..count)
                 .map(|row| self.after_filter(query, batch, &fails, row, lacks_input(row)))
                 .collect();
@@ -189,6 +196,13 @@ impl Mapping {
             (_, true) => None,
         }
     }
+}
+
+/// Where a delete's old row has only its key, Debezium gives the NOT NULL columns their types' zeros.
+fn is_filler(array: &ArrayRef, row: usize) -> bool {
+    let text = array_value_to_string(array, row).unwrap_or_default();
+    text == "false"
+        || text.trim_start_matches("1970-01-01").chars().all(|letter| "0.:TZ+[]{}".contains(letter))
 }
 
 impl Query {

@@ -10,8 +10,8 @@ use tarn_table::{
 use super::mapping::Mapping;
 use super::quarantine::Bad;
 use super::sink::Sink;
-use super::state::{Floor, Paused, floors};
-use super::{Applier, Lanes, OnTruncate, Pipeline, Quarantine};
+use super::state::{Floor, Paused, floors, rewind};
+use super::{Applier, Lanes, Pipeline, Quarantine};
 use crate::decode::rows::widen;
 
 pub(super) struct Mirror {
@@ -21,6 +21,10 @@ pub(super) struct Mirror {
     /// For records that belong to no table.
     pub(super) quarantine: Quarantine,
     pub(super) bad: Vec<Bad>,
+    /// How many of those the share of bad records knows.
+    counted_bad: usize,
+    /// The messages come from that quarantine, and cannot be read again.
+    pub(super) is_replaying: bool,
     /// Tables that were rolled back, dropped or paused, and where each would go on from.
     behind: BTreeMap<String, Lanes>,
 }
@@ -37,6 +41,15 @@ pub(crate) enum Evidence {
 impl Mirror {
     pub(super) fn is_dirty(&self) -> bool {
         self.has_news || !self.bad.is_empty()
+    }
+
+    pub(super) fn uncounted_bad(&mut self) -> &[Bad] {
+        &self.bad[std::mem::replace(&mut self.counted_bad, self.bad.len())..]
+    }
+
+    /// Whether the table lacks changes from before the job's position.
+    pub(super) fn lags(&self, table: &str) -> bool {
+        self.floor.paused.contains_key(table) || self.behind.contains_key(table)
     }
 
     pub(super) fn reasons(&self) -> impl Iterator<Item = (String, Option<String>)> {
@@ -65,10 +78,8 @@ impl Pipeline<'_> {
         let quarantine =
             Quarantine::beside(catalog, &TableName::new(&database, &feed.name)?, Some(&feed.name), &feed.id)?;
         quarantine.remove(&std::mem::take(&mut floor.state.replayed), floor.state.serial).await?;
+        self.performed = floor.state.performed();
         let was_reset = floor.state.follow_reset(&feed.requests);
-        if was_reset {
-            (floor.resume, floor.first, floor.paused) = Default::default();
-        }
         let mut behind = BTreeMap::new();
         for (name, serial) in &floor.tables {
             let sink = match catalog.table(&TableName::new(&database, name)?).await {
@@ -76,13 +87,24 @@ impl Pipeline<'_> {
                 table => Some(self.open_sink(table?).await?),
             };
             let state = sink.as_ref().map(|sink| &sink.state).filter(|state| state.serial > 0);
-            if !was_reset && state.is_none_or(|state| state.serial < *serial) {
-                behind.insert(name.clone(), state.map_or(&floor.first, |state| &state.lanes).clone());
+            if state.is_none_or(|state| state.serial < *serial) {
+                let lanes = state.map(|state| if was_reset { &state.before_reset } else { &state.lanes });
+                behind.insert(name.clone(), lanes.unwrap_or(&floor.first).clone());
             }
             self.sinks.extend(sink.map(|sink| (name.clone(), sink)));
         }
         for (name, paused) in &mut floor.paused {
             paused.resume = behind.remove(name).unwrap_or(std::mem::take(&mut paused.resume));
+        }
+        if was_reset {
+            let mut before = std::mem::take(&mut floor.resume);
+            let paused = std::mem::take(&mut floor.paused).into_values().map(|paused| paused.resume);
+            std::mem::take(&mut behind)
+                .into_values()
+                .chain(paused)
+                .for_each(|lanes| rewind(&mut before, &lanes));
+            floor.state.before_reset.append(&mut before);
+            floor.first.clear();
         }
         self.lanes = floor.resume.clone();
         self.mirror = Some(Mirror {
@@ -91,6 +113,8 @@ impl Pipeline<'_> {
             options: options.clone(),
             quarantine,
             bad: Vec::new(),
+            counted_bad: 0,
+            is_replaying: false,
             behind,
         });
         Ok(())
@@ -98,19 +122,11 @@ impl Pipeline<'_> {
 
     fn applier_for(&self, table: Table) -> Applier {
         let (mapping, settings) = (Mapping::direct(&table, true), self.settings);
-        let mut applier = Applier::new(
-            table,
-            mapping,
-            settings.layout.clone(),
-            settings.read.clone(),
-            self.catalog.runtime(),
-        );
-        applier.on_truncate = self.policy.on_truncate.unwrap_or(OnTruncate::Apply);
-        applier
+        Applier::new(table, mapping, settings.layout.clone(), settings.read.clone(), self.catalog.runtime())
     }
 
     async fn open_sink(&self, table: Table) -> Result<Sink> {
-        Sink::open(self.feed, self.applier_for(table), self.catalog, &self.monitor).await
+        Sink::open(self.feed, self.applier_for(table), self.performed, self.catalog, &self.monitor).await
     }
 
     /// The tables that lack changes from before the job's position. The caller must see to each before it commits.
@@ -127,12 +143,12 @@ impl Pipeline<'_> {
 
     /// Goes back to read again. The tables that have had those records pass over them.
     pub(crate) fn rewind(&mut self, to: &Lanes) {
-        self.lanes
-            .retain(|lane, offset| to.get(lane).map(|earlier| *offset = *earlier.min(offset)).is_some());
+        rewind(&mut self.lanes, to);
     }
 
     pub(super) async fn store_floor(&mut self) -> Result<()> {
-        let Some(Mirror { floor, has_news, quarantine, bad, behind, .. }) = &mut self.mirror else {
+        let Some(Mirror { floor, has_news, quarantine, bad, counted_bad, behind, .. }) = &mut self.mirror
+        else {
             return Ok(());
         };
         if let Some(first) = bad.first() {
@@ -141,7 +157,7 @@ impl Pipeline<'_> {
                 format!("Bad records go to {}, such as {}", quarantine.name, first.describe()),
             );
         }
-        floor.state.serial += 1;
+        (floor.state.serial, *counted_bad) = (floor.state.serial + 1, 0);
         quarantine.add(std::mem::take(bad), floor.state.serial).await?;
         floor.state.totals.quarantined += quarantine.commit().await?;
         for (name, sink) in &self.sinks {
@@ -241,7 +257,8 @@ impl Pipeline<'_> {
         self.monitor
             .log("info", format!("{} now has ({})", altered.name(), Vec::from_iter(columns).join(", ")));
         self.catalog.expect_change(&altered);
-        let applier = self.applier_for(altered);
+        let mut applier = self.applier_for(altered);
+        applier.on_truncate = self.sinks[table].applier.on_truncate;
         self.sinks.get_mut(table).expect("it was just read").applier = applier;
         Ok(())
     }

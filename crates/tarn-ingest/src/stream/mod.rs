@@ -10,6 +10,7 @@ mod mirror;
 mod monitor;
 mod pipeline;
 mod quarantine;
+mod replay;
 mod router;
 mod sink;
 mod state;

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::mapping::Mapping;
 use super::mirror::Mirror;
 use super::sink::Sink;
-use super::state::{State, advance};
+use super::state::{Performed, State, advance, floors};
 use super::{Applier, BadShare, Destination, Feed, Lanes, Monitor, OnTruncate, Phase, Policy, Totals};
 use crate::decode::message::{Message, Offset, Origin};
 use crate::decode::registry::{Registry, Schemas};
@@ -32,7 +32,9 @@ pub(crate) struct Pipeline<'a> {
     pub(crate) settings: &'a Settings,
     pub(crate) catalog: &'a Catalog,
     pub(crate) monitor: Arc<Monitor>,
-    pub(super) policy: Policy,
+    policy: Policy,
+    /// As it is stored.
+    pub(super) performed: Performed,
     stop: CancellationToken,
     registry: Option<Registry>,
     pub(super) sinks: BTreeMap<String, Sink>,
@@ -65,6 +67,7 @@ impl<'a> Pipeline<'a> {
             catalog,
             monitor,
             policy,
+            performed: Performed::default(),
             stop,
             registry: settings
                 .registry
@@ -86,23 +89,17 @@ impl<'a> Pipeline<'a> {
             Destination::Database(name, options) => pipeline.open_mirror(name, options).await?,
             Destination::Table(name, transform) => {
                 let table = catalog.table(name).await?;
-                let is_alone = table.streams().await?.iter().all(|stream| *stream == feed.id)
-                    && table
-                        .schema()
-                        .options
-                        .get("merge-engine")
-                        .is_none_or(|engine| engine != "partial-update");
+                pipeline.performed =
+                    floors(catalog).read(&Performed::document(&feed.id)).await?.unwrap_or_default();
                 let mapping = Mapping::through(&table, &feed.source, transform.clone());
-                let mut applier = Applier::new(
+                let applier = Applier::new(
                     table,
                     mapping,
                     settings.layout.clone(),
                     settings.read.clone(),
                     catalog.runtime(),
                 );
-                applier.on_truncate =
-                    policy.on_truncate.unwrap_or(if is_alone { OnTruncate::Apply } else { OnTruncate::Stop });
-                let sink = Sink::open(feed, applier, catalog, &pipeline.monitor).await?;
+                let sink = Sink::open(feed, applier, pipeline.performed, catalog, &pipeline.monitor).await?;
                 pipeline.lanes = sink.state.lanes.clone();
                 pipeline.sinks.insert(ONLY.into(), sink);
             }
@@ -114,6 +111,7 @@ impl<'a> Pipeline<'a> {
                 .with_help(format!("run RESET JOB {} TO EARLIEST", feed.name)));
         }
         pipeline.show();
+        pipeline.store_performed().await?;
         Box::pin(pipeline.replay()).await.map(|()| pipeline)
     }
 
@@ -121,7 +119,7 @@ impl<'a> Pipeline<'a> {
         self.mirror.as_ref().map_or_else(|| &self.sinks[ONLY].state, |mirror| &mirror.floor.state)
     }
 
-    fn state_mut(&mut self) -> &mut State {
+    pub(super) fn state_mut(&mut self) -> &mut State {
         match &mut self.mirror {
             Some(mirror) => &mut mirror.floor.state,
             None => &mut self.sinks.get_mut(ONLY).expect("it is opened first").state,
@@ -146,8 +144,19 @@ impl<'a> Pipeline<'a> {
         &self.stored
     }
 
-    pub(crate) fn before_reset(&self) -> &Lanes {
-        &self.state().before_reset
+    /// Leaves a lane out of a reset. Returns where it was.
+    pub(crate) fn keep_lane(&mut self, lane: &str) -> Option<Offset> {
+        for Sink { state, has_news, .. } in self.sinks.values_mut() {
+            if let Some(offset) = state.before_reset.get(lane) {
+                advance(&mut state.lanes, lane, *offset);
+                *has_news = true;
+            }
+        }
+        self.state().before_reset.get(lane).copied()
+    }
+
+    pub(crate) fn details_before_reset<T: DeserializeOwned>(&mut self) -> Option<T> {
+        serde_json::from_value(self.state_mut().source_before_reset.take()).ok()
     }
 
     /// All before this offset has been pushed.
@@ -199,7 +208,7 @@ impl<'a> Pipeline<'a> {
         self.set_bad_aside(count).await
     }
 
-    async fn schemas_for(&mut self, messages: &[Message]) -> Result<Arc<Schemas>> {
+    pub(super) async fn schemas_for(&mut self, messages: &[Message]) -> Result<Arc<Schemas>> {
         match &mut self.registry {
             Some(registry) => registry.schemas_for(messages).await,
             None => Ok(Arc::default()),
@@ -223,7 +232,7 @@ impl<'a> Pipeline<'a> {
             .sinks
             .values()
             .flat_map(|sink| &sink.applier.bad)
-            .chain(self.mirror.iter().flat_map(|mirror| &mirror.bad));
+            .chain(self.mirror.iter_mut().flat_map(Mirror::uncounted_bad));
         self.bad_share.check(records, &Vec::from_iter(bad))?;
         for sink in self.sinks.values_mut() {
             sink.set_bad_aside().await?;
@@ -236,10 +245,28 @@ impl<'a> Pipeline<'a> {
         self.sink(table).is_some_and(|sink| sink.applier.on_truncate == OnTruncate::Apply)
     }
 
+    pub(crate) fn is_told_to_keep_rows(&self) -> bool {
+        self.policy.on_truncate == Some(OnTruncate::Ignore)
+    }
+
     /// Whether applying a change twice leaves the table as it was.
     pub(crate) fn takes_repeats(&mut self, table: &str) -> bool {
         let is_keyed = |sink: &Sink| !sink.applier.table.schema().primary_keys.is_empty();
         self.sink(table).is_some_and(|sink| is_keyed(sink) && !sink.applier.table.accumulates())
+    }
+
+    /// Refuses to copy a source again if its rows would then count twice.
+    pub(crate) fn check_repeatable(&mut self, table: &str) -> Result<()> {
+        let is_safe = self.may_replace(table) || self.takes_repeats(table);
+        let Some(name) = self.table(table).filter(|_| !is_safe).map(|table| table.name()) else {
+            return Ok(());
+        };
+        Err(Error::invalid(format!(
+            "the source must be copied again, but {name} adds rows up and may not be emptied"
+        ))
+        .with_help(
+            "give the job 'on-truncate' = 'apply', or the table a key with which a row replaces its like",
+        ))
     }
 
     /// The table's next commit replaces its rows with those that follow.
@@ -336,11 +363,11 @@ impl<'a> Pipeline<'a> {
         }
         let (started, has_moved) = (Instant::now(), self.mirror.is_none() && self.lanes != self.stored);
         let mut due = Vec::from_iter(self.sinks.iter_mut().filter(|(_, sink)| has_moved || sink.is_dirty()));
-        let (nowhere, paused) = (Lanes::new(), self.mirror.as_ref().map(|mirror| &mirror.floor.paused));
+        let nowhere = Lanes::new();
         for sinks in due.chunks_mut(COMMITS_AT_ONCE) {
             let mut commits = Vec::new();
             for (name, sink) in sinks {
-                let lanes = if paused.is_some_and(|paused| paused.contains_key(*name)) {
+                let lanes = if self.mirror.as_ref().is_some_and(|mirror| mirror.lags(name)) {
                     &nowhere
                 } else {
                     &self.lanes
@@ -350,6 +377,7 @@ impl<'a> Pipeline<'a> {
             try_join_all(commits).await?;
         }
         self.store_floor().await?;
+        self.store_performed().await?;
         (self.stored, self.bytes) = (self.lanes.clone(), 0);
         (self.committed, self.commit_took) = (started, started.elapsed());
         self.show();
@@ -366,35 +394,13 @@ impl<'a> Pipeline<'a> {
         readings.position = self.settings.connector.position(&self.stored, &self.state().source);
     }
 
-    /// Takes the job's records out of quarantine, if that was asked for. Those that are still bad go back.
-    async fn replay(&mut self) -> Result<()> {
-        let (asked, mut count) = (self.feed.requests.replays, 0);
-        let before = std::mem::replace(&mut self.bad_share, BadShare::new(1.0));
-        for name in Vec::from_iter(self.sinks.keys().cloned()) {
-            if self.sinks[&name].state.replays != asked && !self.is_paused(&name) {
-                let (ids, messages) = self.sinks[&name].quarantine.messages().await?;
-                let (schemas, sink) =
-                    (self.schemas_for(&messages).await?, self.sinks.get_mut(&name).expect("it was listed"));
-                for run in messages.chunk_by(|a, b| a.origin.payload == b.origin.payload) {
-                    count += sink.apply(run.into(), &schemas).await?;
-                }
-                (sink.state.replays, sink.state.replayed, sink.has_news) = (asked, ids, true);
-                self.commit().await?;
-            }
+    /// Once they are committed. A whole database's are in its floor.
+    async fn store_performed(&mut self) -> Result<()> {
+        let committed = self.sinks.get(ONLY).filter(|sink| !sink.has_news).map(|sink| sink.state.performed());
+        if let Some(performed) = committed.filter(|performed| *performed != self.performed) {
+            floors(self.catalog).write(&Performed::document(&self.feed.id), &performed).await?;
+            self.performed = performed;
         }
-        if let Some(mirror) = self.mirror.as_mut().filter(|mirror| mirror.floor.state.replays != asked) {
-            let (ids, messages) = mirror.quarantine.messages().await?;
-            count += ids.len();
-            Box::pin(self.push(messages)).await?;
-            let state = self.state_mut();
-            (state.replays, state.replayed) = (asked, ids);
-            self.mirror.iter_mut().for_each(|mirror| mirror.has_news = true);
-            self.commit().await?;
-        }
-        if count > 0 {
-            self.monitor.log("info", format!("Replayed {count} records from quarantine"));
-        }
-        self.bad_share = before;
         Ok(())
     }
 

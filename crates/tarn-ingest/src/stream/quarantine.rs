@@ -1,7 +1,8 @@
 //! The table beside a table that holds the records which it could not take.
 //!
 //! Its commit comes first, and its rows carry the serial of the commit that is to follow. Those whose commit never
-//! came, or was rolled back, are removed when the job next starts, and their records are read again.
+//! came, or was rolled back, are removed when the job next starts, and their records are read again. A replay
+//! tags the table first, so that a rollback which undoes it can bring its records back.
 
 use std::sync::Arc;
 
@@ -16,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tarn_catalog::{Catalog, TableName};
 use tarn_table::{
     Comparison, Datum, Error, ErrorKind, Field, Predicate, Result, RowKind, Table, TableDefinition,
-    TableWriter, TypeKind,
+    TableWriter, TypeKind, Version,
 };
 
 use crate::decode::message::{Message, Offset, Origin};
@@ -206,20 +207,55 @@ impl Quarantine {
         }
     }
 
-    /// These columns of this job's rows past a serial, each as binary.
-    async fn read<const N: usize>(&self, columns: [&str; N], after: i64) -> Result<Vec<[Option<Bytes>; N]>> {
-        let Some(table) = self.open().await? else { return Ok(Vec::new()) };
-        let filter = Predicate::And(vec![
+    fn own_rows(&self, table: &Table, comparison: Comparison, serial: i64) -> Result<Predicate> {
+        Ok(Predicate::And(vec![
             Predicate::Compare(
                 table.column("job_id")?,
                 Comparison::Equal,
                 Datum::Bytes(self.job_id.clone().into()),
             ),
-            Predicate::Compare(table.column("serial")?, Comparison::Greater, Datum::Int(after)),
-        ]);
+            Predicate::Compare(table.column("serial")?, comparison, Datum::Int(serial)),
+        ]))
+    }
+
+    fn tag_prefix(&self) -> String {
+        format!("before-replay-{}-", self.job_id)
+    }
+
+    /// `serial` is that of the last commit before the replay.
+    pub(super) async fn prepare_replay(&self, serial: i64) -> Result<()> {
+        let Some(table) = self.open().await? else { return Ok(()) };
+        table.create_tag(&format!("{}{serial}", self.tag_prefix()), None, false).await.map(drop)
+    }
+
+    /// Brings back the records that replays have taken out, where the job has gone back to before those.
+    pub(super) async fn undo_replays(&self, serial: i64) -> Result<()> {
+        let Some(table) = self.open().await? else { return Ok(()) };
+        for tag in table.tags().await? {
+            let before =
+                tag.name.strip_prefix(&self.tag_prefix()).and_then(|number| number.parse::<i64>().ok());
+            if before.is_none_or(|before| before < serial) {
+                continue;
+            }
+            let (old, mut writer) = (table.at(&Version::Tag(tag.name.clone())).await?, table.writer()?);
+            let mut batches =
+                old.scan().filter(self.own_rows(&old, Comparison::Less, serial + 1)?).stream().await?;
+            while let Some(batch) = batches.try_next().await? {
+                writer.write(batch).await?;
+            }
+            drop(batches);
+            self.catalog.commit(writer).await?;
+            table.delete_tag(&tag.name).await?;
+        }
+        Ok(())
+    }
+
+    /// These columns of this job's rows past a serial, each as binary.
+    async fn read<const N: usize>(&self, columns: [&str; N], after: i64) -> Result<Vec<[Option<Bytes>; N]>> {
+        let Some(table) = self.open().await? else { return Ok(Vec::new()) };
         let scan = table
             .scan()
-            .filter(filter)
+            .filter(self.own_rows(&table, Comparison::Greater, after)?)
             .project(columns.iter().map(|name| table.column(name)).collect::<Result<_>>()?);
         let (mut batches, mut rows) = (scan.stream().await?, Vec::new());
         while let Some(batch) = batches.try_next().await? {

@@ -23,6 +23,7 @@ struct Run {
     declaration: String,
     /// The partition and the source table. Only within these does a schema follow the one before.
     stream: String,
+    sources: BTreeSet<String>,
     survey: Survey,
     key: Vec<String>,
 }
@@ -60,7 +61,11 @@ fn sort(messages: Vec<Message>, mut decoder: Decoder, filter: &TableFilter) -> S
                 runs.push(Run { declaration: event.declaration().into(), stream, ..Run::default() });
             }
             found = Some(table.clone());
-            runs.last_mut().map_or(Ok(()), |run| run.survey.observe(event, &options))
+            let run = runs.last_mut().expect("it has at least one");
+            if !run.sources.contains(source) {
+                run.sources.insert(source.into());
+            }
+            run.survey.observe(event, &options)
         };
         let outcome =
             if message.origin.table.is_some() { Ok(()) } else { decoder.decode(0, &message, &mut survey) };
@@ -84,19 +89,34 @@ impl Pipeline<'_> {
     pub(super) async fn route(&mut self, messages: Vec<Message>, schemas: &Arc<Schemas>) -> Result<usize> {
         let (decoder, filter) =
             (Decoder::new(self.settings.layout.clone(), schemas.clone()), self.settings.tables.clone());
-        let Sorted { tables, others } = blocking(move || Ok(sort(messages, decoder, &filter))).await?;
+        let Sorted { tables, mut others } = blocking(move || Ok(sort(messages, decoder, &filter))).await?;
+        let replay =
+            self.mirror.as_ref().filter(|mirror| mirror.is_replaying).map(|_| self.feed.requests.replays);
         let mut count = 0;
         for (name, runs) in tables {
             let name = self.sinks.keys().find(|known| same_name(known, &name)).cloned().unwrap_or(name);
+            // A crash may have come between the table's commit and the job's.
+            if self.sinks.get(&name).is_some_and(|sink| Some(sink.state.job_replays) == replay) {
+                continue;
+            }
             for mut run in runs {
+                if !self.is_paused(&name)
+                    && let Err(error) = self.prepare_for(&name, &mut run).await
+                {
+                    self.pause(&name, error).await?;
+                }
                 if self.is_paused(&name) {
-                    break;
+                    let kept = run.messages.into_iter().filter(|_| replay.is_some());
+                    others.extend(
+                        kept.map(|message| (message, Some(Error::invalid(format!("{name} is paused"))))),
+                    );
+                } else if let Some(sink) = self.sinks.get_mut(&name) {
+                    sink.note_sources(run.sources);
+                    count += sink.apply(run.messages, schemas).await?;
                 }
-                match (self.prepare_for(&name, &mut run).await, self.sinks.get_mut(&name)) {
-                    (Err(error), _) => self.pause(&name, error).await?,
-                    (Ok(()), Some(sink)) => count += sink.apply(run.messages, schemas).await?,
-                    (Ok(()), None) => {}
-                }
+            }
+            if let Some((sink, replay)) = self.sinks.get_mut(&name).zip(replay) {
+                sink.state.job_replays = replay;
             }
         }
         let mirror = self.mirror.as_mut().expect("only a whole database is routed");

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use tarn_catalog::{Catalog, TableName};
 use tarn_table::{Error, ErrorKind, Progress, Result, parse_duration};
 
-use super::state::{State, advance};
-use super::{Applier, Feed, Lanes, Monitor, Quarantine, Totals};
+use super::state::{Performed, State, advance};
+use super::{Applier, Feed, Lanes, Monitor, OnTruncate, Policy, Quarantine, Totals};
 use crate::decode::message::Message;
 use crate::decode::registry::Schemas;
 
@@ -20,6 +20,8 @@ pub(super) struct Sink {
     pub(super) state: State,
     /// `state` must be stored soon, even if no rows come.
     pub(super) has_news: bool,
+    /// The job does not say what a truncate does, so that depends on who else fills the table.
+    guesses_on_truncate: bool,
     idle_millis: Option<i64>,
     catalog: Catalog,
     monitor: Arc<Monitor>,
@@ -28,7 +30,8 @@ pub(super) struct Sink {
 impl Sink {
     pub(super) async fn open(
         feed: &Feed,
-        applier: Applier,
+        mut applier: Applier,
+        performed: Performed,
         catalog: &Catalog,
         monitor: &Arc<Monitor>,
     ) -> Result<Self> {
@@ -41,9 +44,18 @@ impl Sink {
             )
         })?;
         let mut state = state.unwrap_or_else(|| State { replays: feed.requests.replays, ..State::default() });
+        (state.resets, state.replays) =
+            (state.resets.max(performed.resets), state.replays.max(performed.replays));
         let quarantine =
             Quarantine::beside(catalog, &TableName::parse(table.name(), "")?, Some(&feed.name), &feed.id)?;
+        quarantine.undo_replays(state.serial).await?;
         quarantine.remove(&std::mem::take(&mut state.replayed), state.serial).await?;
+        let is_alone = table.streams().await?.iter().all(|stream| *stream == feed.id)
+            && state.fed_by.len() <= 1
+            && table.schema().options.get("merge-engine").is_none_or(|engine| engine != "partial-update");
+        let on_truncate = Policy::read(&feed.options)?.on_truncate;
+        applier.on_truncate =
+            on_truncate.unwrap_or(if is_alone { OnTruncate::Apply } else { OnTruncate::Stop });
         // A crash may have come between a commit and the step that shows its rows.
         table.reveal_committed_rows().await?;
         let idle = |text: &String| {
@@ -55,6 +67,7 @@ impl Sink {
         Ok(Self {
             idle_millis: table.schema().options.get(IDLE_OPTION).map(idle).transpose()?,
             has_news: state.follow_reset(&feed.requests),
+            guesses_on_truncate: on_truncate.is_none(),
             applier,
             quarantine,
             progress,
@@ -76,6 +89,14 @@ impl Sink {
             return Ok(());
         }
         Err(Error::new(ErrorKind::Cancelled, format!("{} was altered", table.name())))
+    }
+
+    /// One source table's truncate must not take another's rows.
+    pub(super) fn note_sources(&mut self, tables: BTreeSet<String>) {
+        self.state.fed_by.extend(tables);
+        if self.guesses_on_truncate && self.state.fed_by.len() > 1 {
+            self.applier.on_truncate = OnTruncate::Stop;
+        }
     }
 
     pub(super) fn is_dirty(&self) -> bool {
@@ -121,6 +142,8 @@ impl Sink {
         }
         lanes.iter().for_each(|(lane, offset)| advance(&mut self.state.lanes, lane, *offset));
         self.state.serial += 1;
+        // Another job may have come since this run began.
+        self.progress.insist_on_being_alone(self.guesses_on_truncate && self.applier.replaces);
         let (mut writer, table) = (self.applier.take_writer()?, &self.applier.table);
         if (folder.is_some() || self.idle_millis.is_some()) && !table.schema().partition_keys.is_empty() {
             for partition in writer.partitions().await? {
@@ -135,6 +158,7 @@ impl Sink {
         }
         let state = serde_json::to_value(&self.state).expect("a plain struct");
         let committed = writer.commit_with(&mut self.progress, state).await?;
+        self.progress.insist_on_being_alone(false);
         committed.warnings().into_iter().for_each(|warning| self.monitor.log("warning", warning));
         if committed.snapshot.is_some() {
             self.monitor.readings().committed_millis = Some(self.catalog.runtime().now_millis());

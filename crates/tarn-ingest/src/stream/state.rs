@@ -47,9 +47,16 @@ pub(super) struct State {
     /// The connector's own: of the source, and of this table.
     pub(super) source: Value,
     pub(super) table: Value,
+    /// What `source` was, in the run that follows a reset.
+    #[serde(skip)]
+    pub(super) source_before_reset: Value,
+    /// The source tables whose messages have come here.
+    pub(super) fed_by: BTreeSet<String>,
     pub(super) totals: Totals,
     pub(super) resets: u64,
     pub(super) replays: u64,
+    /// The last replay of the job's own quarantine that this table has had its part of.
+    pub(super) job_replays: u64,
     /// Records that have been applied, and may still be in quarantine.
     pub(super) replayed: Vec<String>,
     /// By folder, the partitions that are to be marked as done.
@@ -63,13 +70,32 @@ pub(super) struct OpenPartition {
     pub(super) folders: BTreeSet<String>,
 }
 
+/// The requests that have been carried out. No rollback takes this back, or it would have them carried out again.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Performed {
+    pub(super) resets: u64,
+    pub(super) replays: u64,
+}
+
+impl Performed {
+    pub(super) fn document(job_id: &str) -> String {
+        format!("{job_id}-performed")
+    }
+}
+
 impl State {
+    pub(super) fn performed(&self) -> Performed {
+        Performed { resets: self.resets, replays: self.replays }
+    }
+
     /// True if it was reset.
     pub(super) fn follow_reset(&mut self, requests: &Requests) -> bool {
         let is_asked = self.resets != requests.resets;
         if is_asked {
             self.before_reset.append(&mut self.lanes);
-            (self.source, self.table, self.resets) = (Value::Null, Value::Null, requests.resets);
+            self.source_before_reset = self.source.take();
+            (self.table, self.resets) = (Value::Null, requests.resets);
             self.connector.clear();
         }
         is_asked
@@ -81,6 +107,11 @@ pub(super) fn advance(lanes: &mut Lanes, lane: &str, offset: Offset) {
         Some(known) => *known = offset.max(*known),
         None => drop(lanes.insert(lane.into(), offset)),
     }
+}
+
+/// A lane that `to` lacks is read from its beginning.
+pub(super) fn rewind(lanes: &mut Lanes, to: &Lanes) {
+    lanes.retain(|lane, offset| to.get(lane).map(|earlier| *offset = *earlier.min(offset)).is_some());
 }
 
 /// Tables cannot commit together, so a job that writes several keeps this, and writes it after their commits.
@@ -119,5 +150,6 @@ pub(super) async fn forget(catalog: &Catalog, id: &str, table: Option<&TableName
             table => table?.forget_progress(id).await?,
         }
     }
+    floors(catalog).remove(&Performed::document(id)).await?;
     floors(catalog).remove(id).await
 }

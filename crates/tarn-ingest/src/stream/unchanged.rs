@@ -27,7 +27,7 @@ pub(crate) struct Filler {
     index: BTreeMap<Key, (usize, usize)>,
     indexed: usize,
     /// Rows have been forgotten, so the table may be out of date.
-    has_overflowed: bool,
+    pub(super) has_overflowed: bool,
 }
 
 impl Filler {

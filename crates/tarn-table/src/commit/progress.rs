@@ -22,6 +22,7 @@ pub struct Progress {
     stream: String,
     owner: String,
     last: Option<Record>,
+    must_be_alone: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -31,6 +32,9 @@ struct Record {
     user: String,
     time_millis: i64,
     state: Value,
+    /// The state when the snapshot was made, if another has been stored since. A rollback goes back to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    original: Option<Value>,
 }
 
 impl Record {
@@ -38,7 +42,7 @@ impl Record {
         let (snapshot, user, time_millis) = snapshot
             .map(|found| (found.id.0, found.commit_user.clone(), found.time_millis))
             .unwrap_or_default();
-        Self { snapshot, user, time_millis, state }
+        Self { snapshot, user, time_millis, state, original: None }
     }
 }
 
@@ -46,6 +50,11 @@ impl Progress {
     /// Null until one is stored.
     pub fn state(&self) -> &Value {
         self.last.as_ref().map_or(&Value::Null, |record| &record.state)
+    }
+
+    /// While this is set, a commit fails if any other stream writes the table.
+    pub fn insist_on_being_alone(&mut self, insists: bool) {
+        self.must_be_alone = insists;
     }
 
     pub(crate) fn stream(&self) -> &str {
@@ -85,7 +94,7 @@ impl Table {
         self.storage.write(&self.progress_path(stream, "owner")?, owner.clone()).await?;
         let last = self.settle_progress(stream, i64::MAX).await?;
         self.storage.delete(&pin).await?;
-        Ok(Progress { stream: stream.into(), owner, last })
+        Ok(Progress { stream: stream.into(), owner, last, must_be_alone: false })
     }
 
     /// The newest record up to snapshot `newest` that counts. Deletes those that it finds not to.
@@ -113,7 +122,11 @@ impl Table {
     /// Fails with a conflict if the stream has a later owner, or if the table has gone back or gone.
     pub async fn check_progress(&self, progress: &Progress) -> Result<()> {
         let owner = self.storage.read_if_present(&self.progress_path(&progress.stream, "owner")?).await?;
+        let streams = if progress.must_be_alone { self.streams().await? } else { Vec::new() };
         let cause = match (owner, &progress.last) {
+            _ if streams.iter().any(|stream| *stream != progress.stream) => {
+                "is now written by another job too"
+            }
             (Some(owner), _) if owner != progress.owner => "is now written by another owner of this job",
             (Some(_), None) => return Ok(()),
             (Some(_), Some(record)) if self.counts(record).await? => return Ok(()),
@@ -126,7 +139,10 @@ impl Table {
     pub(crate) async fn store_progress(&self, progress: &mut Progress, state: Value) -> Result<()> {
         // Where a stream starts must outlast any rollback.
         let snapshot = if progress.last.is_some() { self.latest_snapshot().await? } else { None };
-        let record = Record::new(snapshot.as_ref(), state);
+        let mut record = Record::new(snapshot.as_ref(), state);
+        record.original = progress.last.as_ref().map(|last| {
+            last.original.as_ref().filter(|_| last.snapshot == record.snapshot).unwrap_or(&last.state).clone()
+        });
         self.write_record(&progress.stream, &record).await?;
         progress.last = Some(record);
         Ok(())
@@ -171,7 +187,13 @@ impl Table {
         let mut states = Vec::new();
         for stream in self.streams().await? {
             self.storage.delete(&self.progress_path(&stream, "owner")?).await?;
-            let record = self.settle_progress(&stream, as_of.0).await?;
+            let mut record = self.settle_progress(&stream, as_of.0).await?;
+            if let Some(record) = record.as_mut().filter(|record| record.snapshot == as_of.0)
+                && let Some(original) = record.original.take()
+            {
+                record.state = original;
+                self.write_record(&stream, record).await?;
+            }
             states.push((stream, record.map_or(Value::Null, |record| record.state)));
         }
         Ok(states)

@@ -44,12 +44,8 @@ impl<D: Database> Follower<'_, '_, D> {
             (replaces && self.pipeline.may_replace(name), self.pipeline.takes_repeats(name));
         // With no way to remove the rows that have been deleted, the log must still do that.
         let is_refresh = old.is_some() && !replaces;
-        if is_refresh && !takes_repeats {
-            self.database.end_snapshot().await?;
-            return Err(Error::invalid(format!(
-                "{shape} must be copied again, but its table adds rows up and may not be emptied"
-            ))
-            .with_help("give the job 'on-truncate' = 'apply'"));
+        if is_refresh && let Err(refusal) = self.pipeline.check_repeatable(name) {
+            return self.database.end_snapshot().await.and(Err(refusal));
         }
         let limit = (takes_repeats && !replaces && !shape.key.is_empty() && self.is_orderable(&shape))
             .then_some(self.source.chunk_rows);
@@ -98,7 +94,8 @@ impl<D: Database> Follower<'_, '_, D> {
                 Some(_) => self.copy_rows(name, Some(self.source.chunk_rows)).await?,
             }
         }
-        Ok(())
+        // An update may need a value that was copied.
+        self.pipeline.commit_table(name).await
     }
 
     async fn copy_rows(&mut self, name: &str, limit: Option<usize>) -> Result<()> {

@@ -87,12 +87,14 @@ impl Endpoint {
                 .find(|(key, _)| key.eq_ignore_ascii_case(name))
                 .map(|(_, value)| value.into_owned())
         };
-        let asks_for_tls =
-            ["ssl", "requireSSL"].iter().any(|name| parameter(name).is_some_and(|value| value == "true"));
+        let is_set = |name: &str| parameter(name).is_some_and(|value| value.eq_ignore_ascii_case("true"));
+        let implied =
+            [("ssl", "verify-full"), ("verifyServerCertificate", "verify-ca"), ("requireSSL", "require")];
+        let implied = implied.into_iter().find(|(name, _)| is_set(name)).map(|(_, mode)| mode.into());
         let from_url = [
             ("username", parameter("user").or(unescape(url.username()))),
             ("password", parameter("password").or(url.password().and_then(unescape))),
-            ("ssl-mode", parameter("sslmode").or(asks_for_tls.then(|| "require".into()))),
+            ("ssl-mode", parameter("sslmode").or(implied)),
             ("ssl-ca", parameter("sslrootcert")),
         ];
         let given = from_url

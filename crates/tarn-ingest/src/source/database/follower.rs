@@ -33,6 +33,8 @@ pub(super) struct Details {
     pub(super) epoch: u64,
     /// The tables that were there at first have been taken up.
     pub(super) has_begun: bool,
+    /// The position has been found to lie in another log. It must not pass for this one's once that has grown.
+    is_foreign: bool,
 }
 
 pub(super) struct Follower<'a, 'p, D> {
@@ -46,7 +48,9 @@ pub(super) struct Follower<'a, 'p, D> {
     /// All before this is in the pipeline or the outbox.
     read: Offset,
     /// The catalog, and a position that the log must reach before it is acted on.
-    pub(super) survey: Option<(i64, Vec<Shape>)>,
+    survey: Option<(i64, Vec<Shape>)>,
+    /// There may be tables that no survey has shown.
+    has_ddl: bool,
 }
 
 pub(super) async fn run<D: Database>(
@@ -55,8 +59,9 @@ pub(super) async fn run<D: Database>(
     pipeline: &mut Pipeline<'_>,
 ) -> Result<()> {
     let details = pipeline.details(None)?.unwrap_or_default();
-    let (tables, outbox, read, survey) = Default::default();
-    let mut follower = Follower { database, source, pipeline, details, tables, outbox, read, survey };
+    let (tables, outbox, read, survey, has_ddl) = Default::default();
+    let mut follower =
+        Follower { database, source, pipeline, details, tables, outbox, read, survey, has_ddl };
     Box::pin(follower.find_position()).await?;
     let shapes = follower.database.shapes(None).await?;
     Box::pin(follower.take_up(shapes, false)).await?;
@@ -66,17 +71,21 @@ pub(super) async fn run<D: Database>(
 impl<D: Database> Follower<'_, '_, D> {
     async fn find_position(&mut self) -> Result<()> {
         let identity = self.database.identity().await?;
-        let first = self.pipeline.unless_stopped(self.database.claim_log()).await?;
         let (end, stored) = (self.database.log_end().await?, self.pipeline.lanes().get(LANE).copied());
         let copy_again =
             format!("run RESET JOB {} TO EARLIEST, which copies the tables again", self.pipeline.feed.name);
+        if stored.is_some_and(|(position, _)| {
+            position > end || identity != self.details.identity || self.details.is_foreign
+        }) {
+            self.details.is_foreign = true;
+            self.pipeline.set_details(None, &self.details);
+            self.pipeline.commit().await?;
+            let cause = "the job's position is in another log, so the database was replaced or restored";
+            return Err(Error::invalid(cause).with_help(copy_again));
+        }
+        let first = self.pipeline.unless_stopped(self.database.claim_log()).await?;
+        let end = self.database.log_end().await?;
         let position = match (stored, self.source.begin) {
-            (Some((position, _)), _) if position > end || identity != self.details.identity => {
-                return Err(Error::invalid(
-                    "the job's position is in another log, so the database was replaced or restored",
-                )
-                .with_help(copy_again));
-            }
             (Some((position, _)), _) if position >= first => position,
             (Some(_), _) => {
                 self.pipeline
@@ -121,7 +130,7 @@ impl<D: Database> Follower<'_, '_, D> {
         let mut log = self.database.open_log(self.read.0).await?;
         let (mut surveyed, mut flushed, mut end) =
             (Instant::now(), Instant::now(), self.database.log_end().await?);
-        let (mut is_live, mut has_ddl) = (false, false);
+        let mut is_live = false;
         loop {
             let tables = &self.tables;
             let is_wanted = |logged: &Logged| tables.values().any(|table| table.tracked.shape.is(logged));
@@ -137,7 +146,8 @@ impl<D: Database> Follower<'_, '_, D> {
             }
             let is_idle = entries.is_none();
             for entry in entries.transpose()?.into_iter().flatten() {
-                has_ddl |= matches!(&entry, Entry::Statement(statement, ..) if statement.may_make_tables());
+                self.has_ddl |=
+                    matches!(&entry, Entry::Statement(statement, ..) if statement.may_make_tables());
                 self.take(entry).await?;
             }
             if !is_idle && flushed.elapsed() < LINGER {
@@ -155,8 +165,9 @@ impl<D: Database> Follower<'_, '_, D> {
                 .or_else(|stopped| if is_between { Ok(()) } else { Err(stopped) })?;
             let stored = self.pipeline.stored().get(LANE).map_or(0, |(position, _)| *position);
             log.acknowledge(stored);
-            if surveyed.elapsed() >= SURVEY_INTERVAL || has_ddl && is_idle {
-                let is_needed = self.survey.is_none() && (D::ALTERS_SILENTLY || std::mem::take(&mut has_ddl));
+            if surveyed.elapsed() >= SURVEY_INTERVAL || self.has_ddl && is_idle {
+                let is_needed =
+                    self.survey.is_none() && (D::ALTERS_SILENTLY || std::mem::take(&mut self.has_ddl));
                 let shapes = if is_needed {
                     Some(self.pipeline.unless_stopped(self.database.shapes(None)).await?)
                 } else {
@@ -175,6 +186,11 @@ impl<D: Database> Follower<'_, '_, D> {
             let lag = Lag::Bytes(self.database.distance(stored, end.max(self.read.0)));
             self.pipeline.monitor.report(if is_live { Phase::Live } else { Phase::CatchingUp }, Some(lag));
         }
+    }
+
+    /// It is older than what is about to be read from the catalog.
+    pub(super) fn drop_survey(&mut self) {
+        self.has_ddl |= self.survey.take().is_some() && !D::ALTERS_SILENTLY;
     }
 
     /// Whether the table has yet to get this entry.
@@ -208,6 +224,10 @@ impl<D: Database> Follower<'_, '_, D> {
                         continue;
                     } else if statement.truncates() {
                         self.send(&name, &[], (transaction, number), &Change::Truncate).await?;
+                    } else if transaction.position < self.tables[&name].tracked.shaped_at
+                        && self.pipeline.may_replace(&name)
+                    {
+                        Box::pin(self.copy_again(&name, "its columns changed more than once")).await?;
                     } else {
                         Box::pin(self.reconcile(&name, None, Some(&statement))).await?;
                     }
@@ -237,7 +257,16 @@ impl<D: Database> Follower<'_, '_, D> {
         if !matches!(change, Change::Truncate) && !self.fits(name, logged)? {
             Box::pin(self.reconcile(name, None, None)).await?;
             if is_still_new(self) && !self.fits(name, logged)? {
-                Box::pin(self.copy_again(name, "its columns changed more than once")).await?;
+                if self.pipeline.may_replace(name) {
+                    Box::pin(self.copy_again(name, "its columns changed more than once")).await?;
+                } else {
+                    let cause = format!(
+                        "the columns of {} changed more than once before the job read its rows",
+                        logged.name
+                    );
+                    let remedy = format!("run RESET JOB {} TO EARLIEST", self.pipeline.feed.name);
+                    Box::pin(self.pause_on(name, Err(Error::invalid(cause).with_help(remedy)))).await?;
+                }
             }
             if !is_still_new(self) {
                 return Ok(());
@@ -283,9 +312,10 @@ impl<D: Database> Follower<'_, '_, D> {
                 .iter()
                 .any(|(name, wire)| name.as_ref() == Some(&column.name) && *wire == column.wire)
         };
-        Ok(!is_replaceable
-            || table.tracked.shape.has_columns_of(logged)
-            || !self.pipeline.is_mirror() && table.used_columns().all(is_logged))
+        let mut names = logged.columns.iter().filter_map(|(name, _)| name.as_ref());
+        Ok(table.tracked.shape.has_columns_of(logged)
+            || !names.any(|name| table.tracked.shape.column(name).is_none() && table.uses(name))
+                && (!is_replaceable || !self.pipeline.is_mirror() && table.used_columns().all(is_logged)))
     }
 
     async fn send(

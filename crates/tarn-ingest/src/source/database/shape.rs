@@ -19,8 +19,17 @@ pub(super) struct Shape {
     pub(super) file: i64,
     pub(super) columns_ever: i64,
     pub(super) is_partitioned: bool,
-    /// The log gives whole old rows.
-    pub(super) logs_old_rows: bool,
+    /// Each partition's oid, and whether it may have brought rows that are in no log of this table.
+    pub(super) partitions: Vec<(i64, bool)>,
+    /// Why its changes cannot be followed.
+    pub(super) fault: Option<Fault>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) enum Fault {
+    /// The log would not say which row changes in this table or partition.
+    NoIdentity(String),
+    GeneratedKey,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -63,6 +72,11 @@ impl Column {
 impl Shape {
     pub(super) fn column(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// PostgreSQL's tables may be renamed, and a survey tells what has become of them.
+    pub(super) fn is_same_table(&self, other: &Self) -> bool {
+        self.id != 0 || self.name == other.name && self.schema == other.schema
     }
 
     pub(super) fn is(&self, logged: &Logged) -> bool {

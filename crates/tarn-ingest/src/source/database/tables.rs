@@ -26,6 +26,8 @@ pub(super) struct Tracked {
     pub(super) copied_to: Option<Vec<String>>,
     /// The copy's chunks hold no change from here on.
     pub(super) settled_at: i64,
+    /// The log's end when `shape` was read. Rows before an alteration that lies before it had another shape.
+    pub(super) shaped_at: i64,
 }
 
 pub(super) struct Table {
@@ -42,7 +44,7 @@ impl Table {
         self.tracked.shape.columns.iter().filter(|column| self.uses(&column.name))
     }
 
-    fn uses(&self, column: &str) -> bool {
+    pub(super) fn uses(&self, column: &str) -> bool {
         self.used.as_ref().is_none_or(|used| used.iter().any(|name| same_name(name, column)))
     }
 }
@@ -103,7 +105,7 @@ impl<D: Database> Follower<'_, '_, D> {
         Ok(())
     }
 
-    async fn pause_on(&mut self, name: &str, outcome: Result<()>) -> Result<()> {
+    pub(super) async fn pause_on(&mut self, name: &str, outcome: Result<()>) -> Result<()> {
         let Err(error) = outcome else { return Ok(()) };
         self.pipeline.pause(name, error).await?;
         self.tables.remove(name);
@@ -114,7 +116,7 @@ impl<D: Database> Follower<'_, '_, D> {
         self.flush().await?;
         self.pipeline.find(name).await?;
         match self.pipeline.details::<Tracked>(Some(name))? {
-            Some(tracked) if tracked.epoch == Some(self.details.epoch) && self.lake_has(name, &tracked.shape) => {
+            Some(tracked) if tracked.epoch == Some(self.details.epoch) && tracked.shape.is_same_table(&shape) && self.lake_has(name, &tracked.shape) => {
                 self.track(name, tracked);
                 self.copy_chunks(name).await
             }
@@ -130,7 +132,11 @@ impl<D: Database> Follower<'_, '_, D> {
             None => {
                 self.database.watch(&shape).await?;
                 if self.source.begin == Begin::Copy || self.details.has_begun {
-                    return self.copy(name, &shape, None, self.pipeline.feed.requests.resets > 0).await;
+                    let is_repeat = self.pipeline.feed.requests.resets > 0;
+                    if is_repeat {
+                        self.pipeline.check_repeatable(name)?;
+                    }
+                    return self.copy(name, &shape, None, is_repeat).await;
                 }
                 self.fit_lake(name, &shape, None, false).await?;
                 self.track(name, Tracked { shape, epoch: Some(self.details.epoch), ..Tracked::default() });
@@ -213,7 +219,7 @@ impl<D: Database> Follower<'_, '_, D> {
         statement: Option<&Statement>,
     ) -> Result<()> {
         self.flush().await?;
-        self.survey = None;
+        self.drop_survey();
         let old = self.tables[name].tracked.clone();
         let new = match shape {
             Some(shape) => Some(shape),
@@ -225,6 +231,12 @@ impl<D: Database> Follower<'_, '_, D> {
         let mut moved = difference.renamed.values().filter(|_| !is_mirror).chain(&difference.unexplained);
         let is_unexplained = moved.any(|column| table.uses(column));
         let adapt = async {
+            if new.fault.is_some() {
+                // Its changes are about to stop being logged.
+                self.pipeline.set_details(Some(name), &Tracked { epoch: None, ..old.clone() });
+                self.pipeline.commit_table(name).await?;
+                self.database.watch(&new).await?;
+            }
             if difference.rows_changed
                 || is_unexplained
                 || difference.is_ahead && self.pipeline.may_replace(name)
@@ -237,7 +249,8 @@ impl<D: Database> Follower<'_, '_, D> {
                 return self.copy(name, &new, Some((&old.shape, Some(&difference))), true).await;
             }
             self.fit_lake(name, &new, Some((&old.shape, &difference)), false).await?;
-            self.track(name, Tracked { shape: new.clone(), ..old.clone() });
+            let shaped_at = if statement.is_some() { self.database.log_end().await? } else { 0 };
+            self.track(name, Tracked { shape: new.clone(), shaped_at, ..old.clone() });
             self.store(name);
             self.pipeline.commit_table(name).await
         };
@@ -247,7 +260,7 @@ impl<D: Database> Follower<'_, '_, D> {
 
     pub(super) async fn copy_again(&mut self, name: &str, cause: &str) -> Result<()> {
         self.flush().await?;
-        self.survey = None;
+        self.drop_survey();
         let shape = self.tables[name].tracked.shape.clone();
         self.pipeline.monitor.log("info", format!("Copying {shape} again, since {cause}"));
         let outcome = self.copy(name, &shape, Some((&shape, None)), true).await;

@@ -47,7 +47,11 @@ fn lane((topic, partition): &Partition) -> String {
 }
 
 fn next_offset(lanes: &Lanes, lane: &str) -> Option<i64> {
-    lanes.get(lane).map(|(offset, rows)| offset + i64::from(*rows > 0))
+    lanes.get(lane).copied().map(offset_after)
+}
+
+fn offset_after((offset, rows): (i64, i64)) -> i64 {
+    offset + i64::from(rows > 0)
 }
 
 struct Reader<'a, 'p> {
@@ -97,7 +101,8 @@ impl Reader<'_, '_> {
 
     async fn read(&mut self) -> Result<()> {
         let partitions = self.ask(Client::partitions).await?;
-        if !self.details.has_begun {
+        // A bounded job cannot tell where it ends before its topic is there.
+        if !self.details.has_begun && !(self.kafka.is_bounded && partitions.is_empty()) {
             self.begin(&partitions).await?;
         }
         if let Topics::Listed(topics) = &self.kafka.topics {
@@ -108,6 +113,12 @@ impl Reader<'_, '_> {
                 }
                 self.pipeline.monitor.log("warning", missing);
             }
+        }
+        if self.kafka.is_bounded == self.details.ends.is_empty() {
+            // The source was altered since the job began.
+            let asked = partitions.clone();
+            let ends = self.ask(move |client| client.offsets(&asked, Offset::End)).await?;
+            self.set_ends(&ends);
         }
         self.assign(partitions).await?;
         let (mut discovered, mut discovery) = (Instant::now(), None::<JoinHandle<Result<Vec<Partition>>>>);
@@ -167,7 +178,9 @@ impl Reader<'_, '_> {
         let (starts, firsts, ends) = self.ask(find).await?;
         let keeps_others = matches!(self.kafka.begin, Begin::Offsets(_));
         for partition in partitions {
-            let before = next_offset(self.pipeline.before_reset(), &lane(partition)).filter(|_| keeps_others);
+            let is_kept = keeps_others && !starts.contains_key(partition);
+            let before =
+                is_kept.then(|| self.pipeline.keep_lane(&lane(partition))).flatten().map(offset_after);
             let start = starts.get(partition).copied().or(before).unwrap_or(firsts[partition]);
             self.check_range(partition, start, &firsts, &ends)?;
             self.pipeline.reach(&lane(partition), (start, 0));
@@ -175,11 +188,24 @@ impl Reader<'_, '_> {
         if let Some(dump) = &self.kafka.dump {
             super::watch::load_dump(dump, self.pipeline).await?;
         }
-        let ends =
-            ends.iter().filter(|_| self.kafka.is_bounded).map(|(partition, end)| (lane(partition), *end));
-        self.details = Details { has_begun: true, ends: ends.collect() };
-        self.pipeline.set_details(None, &self.details);
+        self.details.has_begun = true;
+        self.set_ends(&ends);
         self.pipeline.commit().await
+    }
+
+    fn set_ends(&mut self, ends: &Offsets) {
+        let ends = ends.iter().filter(|_| self.kafka.is_bounded);
+        self.details.ends = ends.map(|(partition, end)| (lane(partition), *end)).collect();
+        self.pipeline.set_details(None, &self.details);
+    }
+
+    /// The first offset that the job does not take.
+    fn end(&self, lane: &str) -> i64 {
+        if self.kafka.is_bounded { self.details.ends.get(lane).copied().unwrap_or(0) } else { i64::MAX }
+    }
+
+    fn reach(&mut self, lane: &str, next: i64) {
+        self.pipeline.reach(lane, (next.min(self.end(lane)), 0));
     }
 
     fn check_range(&self, partition: &Partition, next: i64, firsts: &Offsets, ends: &Offsets) -> Result<()> {
@@ -254,15 +280,16 @@ impl Reader<'_, '_> {
 
     /// Pushes a batch of what has been fetched. True if that was all.
     async fn push_queued(&mut self) -> Result<bool> {
-        let (messages, failure) = self.take_queued();
+        let (mut messages, failure) = self.take_queued();
         let is_drained = messages.len() < CHUNK_RECORDS
             && messages.iter().map(Message::bytes).sum::<usize>() < CHUNK_BYTES;
         let runs = messages.chunk_by(|a, b| Arc::ptr_eq(&a.origin, &b.origin)).filter_map(<[_]>::last);
         let reached = Vec::from_iter(runs.map(|last| (last.origin.clone(), last.offset.0 + 1)));
+        messages.retain(|message| message.offset.0 < self.end(&message.origin.lane));
         if !messages.is_empty() {
             self.pipeline.push(messages).await?;
         }
-        reached.into_iter().for_each(|(origin, next)| self.pipeline.reach(&origin.lane, (next, 0)));
+        reached.into_iter().for_each(|(origin, next)| self.reach(&origin.lane, next));
         let Some(failure) = failure else { return Ok(is_drained) };
         self.pipeline.commit().await?;
         if failure.rdkafka_error_code() == Some(RDKafkaErrorCode::AutoOffsetReset) {
@@ -318,19 +345,18 @@ impl Reader<'_, '_> {
     fn report(&mut self) -> Result<()> {
         // Transactions' markers take offsets too.
         let positions = self.client.consumer().position().map_err(|cause| self.client.failure(cause))?;
-        offsets_in(&positions)
-            .iter()
-            .for_each(|(partition, next)| self.pipeline.reach(&lane(partition), (*next, 0)));
+        offsets_in(&positions).iter().for_each(|(partition, next)| self.reach(&lane(partition), *next));
         let heard = self.client.consumer().context().heard();
         let behind = |lanes: &Lanes| {
             let left = |(partition, end): (&Partition, &i64)| {
-                Some((end - next_offset(lanes, &lane(partition))?).max(0))
+                Some((self.end(&lane(partition)).min(*end) - next_offset(lanes, &lane(partition))?).max(0))
             };
             heard.ends.iter().filter_map(left).sum::<i64>()
         };
-        self.is_live = behind(self.pipeline.lanes()) <= if self.is_live { FAR_BEHIND } else { 0 };
+        let (unread, unstored) = (behind(self.pipeline.lanes()), behind(self.pipeline.stored()));
+        self.is_live = unread <= if self.is_live { FAR_BEHIND } else { 0 };
         let phase = if self.is_live { Phase::Live } else { Phase::CatchingUp };
-        self.pipeline.monitor.report(phase, Some(Lag::Records(behind(self.pipeline.stored()))));
+        self.pipeline.monitor.report(phase, Some(Lag::Records(unstored)));
         Ok(())
     }
 

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
+use serde::de::IgnoredAny;
 use tarn_catalog::{Folder, ListedFile};
 use tarn_table::{Error, ErrorKind, Result};
 use twox_hash::XxHash64;
@@ -30,11 +31,13 @@ enum Kinship {
     Other,
 }
 
-/// `None` if the file has changed or gone since it was listed, or looks unfinished while `is_patient`.
+/// `None` if the file has changed or gone since it was listed, or looks unfinished while `is_patient`. It is not
+/// loaded if it is one of `twins`, which had its size and time under other names.
 pub(super) async fn load(
     folder: &Folder,
     file: &ListedFile,
     earlier: Option<Seen>,
+    twins: Vec<Content>,
     is_patient: bool,
     pipeline: &mut Pipeline<'_>,
 ) -> Result<Option<Content>> {
@@ -65,14 +68,20 @@ pub(super) async fn load(
         Ok((input, hash, kinship, (!is_unfinished).then_some(format)))
     })
     .await?;
+    // One that a reset passed over has no hash.
+    if let Some(twin) = twins.into_iter().find(|twin| twin.0 == hash || *twin == Content::default()) {
+        return Ok(Some(twin));
+    }
     let Some(format) = format else { return Ok(None) };
-    let taken = earlier.map_or(0, |Seen(_, (_, records), _)| records);
+    let Seen(_, (_, taken, was_whole), _) = earlier.unwrap_or_default();
     let (skip, news) = match kinship {
-        Kinship::Same => return Ok(Some((hash, taken))),
+        Kinship::Same => return Ok(Some((hash, taken, was_whole))),
         _ if earlier.is_none() || taken == 0 => (0, None),
-        Kinship::Grown if !is_raw => (taken, Some("has grown, so its new records are loaded")),
-        Kinship::GrownInLine if !is_raw => {
+        Kinship::GrownInLine if !is_raw && was_whole => {
             (taken - 1, Some("has grown within its last line, so that is loaded again"))
+        }
+        Kinship::Grown | Kinship::GrownInLine if !is_raw => {
+            (taken, Some("has grown, so its new records are loaded"))
         }
         _ => (0, Some("has other content now, which is loaded")),
     };
@@ -106,6 +115,7 @@ pub(super) async fn load(
     };
     let message =
         Message { origin, offset: (count as i64 + i64::from(!is_raw), 0), millis, ..Message::default() };
+    let is_whole = outcome.is_ok();
     match outcome {
         Ok(None) => {}
         Ok(Some(bytes)) => pipeline.push(vec![Message { value: Some(bytes.into()), ..message }]).await?,
@@ -119,7 +129,7 @@ pub(super) async fn load(
                 .await?;
         }
     }
-    Ok(Some((hash, count)))
+    Ok(Some((hash, count, is_whole)))
 }
 
 /// Whether the system failed, and not the file's content.
@@ -150,7 +160,7 @@ pub(in crate::source) async fn load_dump(path: &str, pipeline: &mut Pipeline<'_>
     Ok(())
 }
 
-/// Returns how many records were read, and why no more could be.
+/// Returns how many whole records were read, and why no more could be.
 async fn push(
     files: &Arc<FileSet>,
     file: usize,
@@ -160,11 +170,14 @@ async fn push(
 ) -> Result<(u64, Result<()>)> {
     let (origin, mut parts, mut count) =
         (Arc::new(files.origin(file)), files.parts(file, pipeline.target(), Arc::default()), 0);
+    let mut ends_in_fragment = false;
     while let Some(part) = pipeline.unless_stopped(async { Ok(parts.recv().await) }).await? {
         let part = match part {
             Ok(part) => part,
-            Err(error) => return Ok((count, Err(error))),
+            Err(error) => return Ok((count - u64::from(ends_in_fragment), Err(error))),
         };
+        ends_in_fragment =
+            matches!(&part, FilePart::Messages(messages) if messages.last().is_some_and(is_fragment));
         let (length, old) = (part.len(), skip.saturating_sub(count).min(part.len() as u64) as usize);
         count += length as u64;
         match part {
@@ -179,7 +192,14 @@ async fn push(
             FilePart::Rows(batch) => pipeline.push_rows(batch.slice(old..length), &origin).await?,
         }
     }
-    Ok((count, Ok(())))
+    Ok((count - u64::from(ends_in_fragment), Ok(())))
+}
+
+/// Whether it is JSON that breaks off, and so may be completed when its file grows.
+fn is_fragment(message: &Message) -> bool {
+    let breaks_off =
+        |json: &[u8]| serde_json::from_slice::<IgnoredAny>(json).is_err_and(|cause| cause.is_eof());
+    message.origin.payload != Some(Payload::Fields) && message.value.as_deref().is_some_and(breaks_off)
 }
 
 async fn open(folder: &Folder, file: &ListedFile) -> Result<Input> {
@@ -216,7 +236,7 @@ fn read_through(mut bytes: impl Read, mut take: impl FnMut(&[u8])) -> io::Result
 }
 
 fn compare(input: &Input, earlier: Option<Seen>) -> io::Result<(u64, Kinship)> {
-    let Seen((old_size, _), (old_hash, _), _) = earlier.unwrap_or_default();
+    let Seen((old_size, _), (old_hash, ..), _) = earlier.unwrap_or_default();
     let (mut bytes, mut hasher, mut next) = (input.stored()?, XxHash64::with_seed(0), None);
     let last = read_through(bytes.by_ref().take(old_size), |part| hasher.write(part))?;
     let starts_alike = earlier.is_some() && hasher.finish() == old_hash;

@@ -50,8 +50,8 @@ struct Seen(Version, Content, Option<i64>);
 /// A size and a time of change.
 type Version = (u64, i64);
 
-/// A hash, and how many records were taken.
-type Content = (u64, u64);
+/// A hash, how many records were taken, and whether the file was read to its end.
+type Content = (u64, u64, bool);
 
 fn version(file: &ListedFile) -> Version {
     (file.size, file.modified_millis)
@@ -119,10 +119,13 @@ impl Watch {
                     .await?
                     .into_iter()
                     .filter(|file| file.modified_millis < self.since_millis);
-                let files = old
-                    .map(|file| (hash(file.path.as_bytes()), Seen(version(&file), (0, 0), None)))
-                    .collect();
-                let details = Details { files, last: None };
+                // What has been loaded of a file must not be loaded again when that grows.
+                let known = pipeline.details_before_reset::<Details>().unwrap_or_default().files;
+                let passed_over = |file: ListedFile| {
+                    let id = hash(file.path.as_bytes());
+                    (id, known.get(&id).copied().unwrap_or(Seen(version(&file), Content::default(), None)))
+                };
+                let details = Details { files: old.map(passed_over).collect(), last: None };
                 pipeline.set_details(None, &details);
                 pipeline.commit().await?;
                 details
@@ -160,26 +163,29 @@ impl Watch {
         });
         // Among equal keys the later row wins, so the order must be that of arrival.
         files.sort_by_cached_key(|file| (file.modified_millis, natural_order(&file.path)));
+        let mut departed = details.departed(&files);
         let (ready, mut unready) = waiting.sort(folder, files).await?;
         let (markers, ready): (Vec<_>, Vec<_>) = ready.into_iter().partition(|file| self.is_marker(file));
-        let mut absent: HashMap<Version, u64> = details
-            .files
-            .iter()
-            .filter(|(_, seen)| seen.2.is_some())
-            .map(|(id, seen)| (seen.0, *id))
-            .collect();
         for (done, file) in ready.iter().enumerate() {
             let (id, is_patient) = (
                 hash(file.path.as_bytes()),
                 folder.on_disk().is_some() && waiting.quiet_for(file) < self.settle_time,
             );
-            let moved_from = absent.remove(&version(file)).filter(|_| !details.files.contains_key(&id));
-            let earlier = details.files.get(&moved_from.unwrap_or(id)).copied();
-            let Some(content) = load::load(folder, file, earlier, is_patient, pipeline).await? else {
+            let (earlier, twins) =
+                (details.files.get(&id).copied(), departed.entry(version(file)).or_default());
+            let contents = twins.iter().map(|(_, content)| *content).collect();
+            let Some(content) = load::load(folder, file, earlier, contents, is_patient, pipeline).await?
+            else {
                 unready.push(file.clone());
+                // The next file may be in another folder.
+                if has_news {
+                    pipeline.set_details(None, details);
+                }
                 continue;
             };
-            if let Some(old) = moved_from.filter(|_| earlier.is_some_and(|seen| seen.1 == content)) {
+            if let Some((old, _)) = twins.extract_if(.., |(_, twin)| *twin == content).next()
+                && details.files.get(&old).is_some_and(|seen| seen.0 == version(file))
+            {
                 details.files.remove(&old);
             }
             details.files.insert(id, Seen(version(file), content, None));
@@ -208,11 +214,9 @@ impl Watch {
             let folders =
                 BTreeSet::from_iter(complete.iter().map(|marker| format!("/{}", split(&marker.path).0)));
             pipeline.complete_folders(&folders).await?;
-            details.files.extend(
-                complete
-                    .iter()
-                    .map(|marker| (hash(marker.path.as_bytes()), Seen(version(marker), (0, 0), None))),
-            );
+            details.files.extend(complete.iter().map(|marker| {
+                (hash(marker.path.as_bytes()), Seen(version(marker), Content::default(), None))
+            }));
             pipeline.set_details(None, details);
         }
         Ok(unready.len())
@@ -220,6 +224,18 @@ impl Watch {
 }
 
 impl Details {
+    /// The files that are no longer under their names, and may have been renamed.
+    fn departed(&self, changed: &[ListedFile]) -> HashMap<Version, Vec<(u64, Content)>> {
+        let changed = BTreeSet::from_iter(changed.iter().map(|file| hash(file.path.as_bytes())));
+        let mut departed = HashMap::<_, Vec<_>>::new();
+        for (id, Seen(version, content, absent_since)) in &self.files {
+            if absent_since.is_some() || changed.contains(id) {
+                departed.entry(*version).or_default().push((*id, *content));
+            }
+        }
+        departed
+    }
+
     /// True if anything changed.
     fn note_absences(&mut self, listed: &[ListedFile], now: i64) -> bool {
         let (present, mut has_changed) =

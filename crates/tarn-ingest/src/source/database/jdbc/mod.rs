@@ -191,8 +191,14 @@ impl Jdbc {
         }
         let is_repeat = details.passed_millis.is_some()
             || pipeline.feed.requests.resets > 0 && self.first.is_none() && details.highest.is_none();
-        if is_repeat && (rising.is_none() || details.passed_millis.is_none()) && pipeline.may_replace("") {
-            pipeline.replace_rows("").await?;
+        if is_repeat
+            && (rising.is_none() || details.passed_millis.is_none())
+            && !pipeline.is_told_to_keep_rows()
+        {
+            pipeline.check_repeatable("")?;
+            if pipeline.may_replace("") {
+                pipeline.replace_rows("").await?;
+            }
         }
         let origin = Arc::new(Origin { shown: "copied row".into(), ..Origin::default() });
         let (mut rows, mut outbox, mut columns, mut count) =

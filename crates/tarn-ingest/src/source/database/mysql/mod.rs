@@ -107,11 +107,13 @@ impl Database for Mysql<'_> {
 
     async fn identity(&mut self) -> Result<String> {
         self.log_end().await?;
-        Ok(format!(
-            "{} {}",
-            self.session.query("SELECT @@server_id").await?.concat().concat(),
-            self.file_prefix
-        ))
+        // MariaDB has no uuid.
+        let mut ids = self
+            .session
+            .query("SHOW GLOBAL VARIABLES WHERE Variable_name IN ('server_id', 'server_uuid')")
+            .await?;
+        ids.sort();
+        Ok(format!("{} {}", Vec::from_iter(ids.iter().map(|id| id[1].as_str())).join("/"), self.file_prefix))
     }
 
     async fn claim_log(&mut self) -> Result<i64> {
@@ -182,7 +184,6 @@ impl Database for Mysql<'_> {
                     name,
                     columns,
                     key,
-                    logs_old_rows: true,
                     ..Shape::default()
                 }));
             }

@@ -49,6 +49,7 @@ impl Session {
             .with_root_certs(
                 endpoint.authority.iter().map(|path| std::path::PathBuf::from(path).into()).collect(),
             )
+            .with_disable_built_in_roots(endpoint.authority.is_some())
             .with_danger_accept_invalid_certs(endpoint.tls < Tls::VerifyAuthority)
             .with_danger_skip_domain_validation(endpoint.tls < Tls::VerifyName);
         let options = OptsBuilder::default()

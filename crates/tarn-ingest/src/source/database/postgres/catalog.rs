@@ -1,10 +1,12 @@
 //! Tables' shapes from `pg_catalog`, and what lies between two of them.
 
+use std::collections::HashMap;
+
 use tarn_table::Result;
 
 use super::values::lake_type;
 use super::{Session, string};
-use crate::source::database::shape::{Column, Difference, Shape};
+use crate::source::database::shape::{Column, Difference, Fault, Shape};
 
 /// The log has no generated columns. A domain is read as its base type, and an array by its elements.
 const COLUMNS: &str = "
@@ -23,6 +25,21 @@ JOIN pg_type b ON b.oid = CASE WHEN t.typtype = 'd' THEN t.typbasetype ELSE t.oi
 WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition AND c.relpersistence = 'p'
   AND n.nspname NOT IN ('pg_catalog', 'information_schema')";
 
+/// For each of those tables, the ones that hold its rows: itself, or its partitions. Of each: its name; whether the
+/// log can tell its rows apart; whether its key has a generated column; and whether it has rows and was made apart.
+const LEAVES: &str = "
+SELECT coalesce(pg_partition_root(l.oid)::oid, l.oid), l.oid, l.oid::regclass, l.relreplident = 'f' OR i.indrelid IS NOT NULL,
+       EXISTS (SELECT FROM pg_attribute a, unnest(i.indkey) WITH ORDINALITY k (number, place)
+               WHERE a.attrelid = l.oid AND a.attnum = k.number AND k.place <= i.indnkeyatts AND a.attgenerated <> ''),
+       CASE WHEN h.xmin::text <> t.xmin::text THEN pg_relation_size(l.oid) > 0 END
+FROM pg_class l
+JOIN pg_type t ON t.oid = l.reltype
+LEFT JOIN pg_inherits h ON h.inhrelid = l.oid AND l.relispartition
+LEFT JOIN pg_index i ON i.indrelid = l.oid AND i.indimmediate
+  AND CASE l.relreplident WHEN 'i' THEN i.indisreplident WHEN 'n' THEN false ELSE i.indisprimary END
+WHERE l.relkind = 'r' AND l.relpersistence = 'p' AND l.oid >= 16384
+ORDER BY l.oid";
+
 /// A type and its modifier as one number.
 pub(super) fn wire(type_id: i64, modifier: i64) -> i64 {
     type_id << 32 | modifier & 0xffff_ffff
@@ -34,6 +51,17 @@ pub(super) async fn shapes(session: &mut Session, only: Option<(&str, &str)>) ->
     });
     let rows = session.query(&format!("{COLUMNS} {filter} ORDER BY c.oid, a.attnum")).await?;
     let number = |text: &String| text.parse::<i64>().unwrap_or_default();
+    let mut leaves = HashMap::<String, Vec<Vec<String>>>::new();
+    session
+        .query(LEAVES)
+        .await?
+        .into_iter()
+        .for_each(|leaf| leaves.entry(leaf[0].clone()).or_default().push(leaf));
+    let fault = |leaf: &Vec<String>| match (&*leaf[3], &*leaf[4]) {
+        (_, "t") => Some(Fault::GeneratedKey),
+        ("f", _) => Some(Fault::NoIdentity(leaf[2].clone())),
+        _ => None,
+    };
     let column = |row: &Vec<String>| Column {
         id: number(&row[8]),
         wire: wire(number(&row[9]), number(&row[10])),
@@ -48,6 +76,9 @@ pub(super) async fn shapes(session: &mut Session, only: Option<(&str, &str)>) ->
     let shape = |rows: &[Vec<String>]| {
         let (first, mut key) = (&rows[0], Vec::from_iter(rows.iter().filter(|row| !row[17].is_empty())));
         key.sort_by_key(|row| number(&row[17]));
+        let leaves = leaves.get(&first[2]).into_iter().flatten();
+        let is_unkeyed = key.is_empty() && first[6] != "f";
+        let own_fault = is_unkeyed.then(|| Fault::NoIdentity(format!("{}.{}", first[0], first[1])));
         Shape {
             schema: first[0].clone(),
             name: first[1].clone(),
@@ -57,7 +88,11 @@ pub(super) async fn shapes(session: &mut Session, only: Option<(&str, &str)>) ->
             file: number(&first[3]),
             columns_ever: number(&first[4]),
             is_partitioned: first[5] == "p",
-            logs_old_rows: first[6] == "f",
+            fault: leaves.clone().find_map(fault).or(own_fault),
+            partitions: leaves
+                .filter(|leaf| leaf[0] != leaf[1])
+                .map(|leaf| (number(&leaf[1]), leaf[5] == "t"))
+                .collect(),
         }
     };
     Ok(rows.chunk_by(|a, b| a[2] == b[2]).map(shape).collect())
@@ -72,7 +107,9 @@ pub(super) fn compare(old: &Shape, new: &Shape) -> Difference {
     if old.id != new.id {
         return Difference { rows_changed: true, ..difference };
     }
-    difference.rows_changed = key_ids(old) != key_ids(new);
+    let brings_rows =
+        |(id, has_rows): &(i64, bool)| *has_rows && old.partitions.iter().all(|known| known.0 != *id);
+    difference.rows_changed = key_ids(old) != key_ids(new) || new.partitions.iter().any(brings_rows);
     difference.dropped = old
         .columns
         .iter()

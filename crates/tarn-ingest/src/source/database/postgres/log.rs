@@ -48,6 +48,8 @@ impl Log {
         .with_tls(TlsConfig {
             mode,
             ca_pem_path: endpoint.authority.as_ref().map(Into::into),
+            // Without this, the client refuses to verify an IP address.
+            sni_hostname: Some(host.clone()),
             ..TlsConfig::disabled()
         })
         .with_start_lsn(Lsn(from as u64))

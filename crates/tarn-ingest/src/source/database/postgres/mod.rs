@@ -16,7 +16,7 @@ pub(super) use values::write_value;
 
 use super::mysql::Statement;
 use super::rows::{Cell, Row};
-use super::shape::{Column, Difference, Shape};
+use super::shape::{Column, Difference, Fault, Shape};
 use super::{Cut, Database, LogSource};
 
 /// How long a copy waits for the transactions that are writing its table.
@@ -219,12 +219,22 @@ impl Database for Postgres<'_> {
     }
 
     async fn watch(&mut self, shape: &Shape) -> Result<()> {
-        // Publishing such a table would make the source refuse its own updates.
-        if shape.key.is_empty() && !shape.logs_old_rows {
-            return Err(Error::invalid(format!(
-                "{shape} has no primary key, so the log cannot say which row changes"
-            ))
-            .with_help(format!("add one, or run ALTER TABLE {shape} REPLICA IDENTITY FULL")));
+        if let Some(fault) = &shape.fault {
+            // While such a table is published, the source may refuse its own updates.
+            if self.source.publication.is_none() {
+                let remove = format!("ALTER PUBLICATION {} DROP TABLE {}", self.publication, relation(shape));
+                self.session.query(&remove).await.ok();
+            }
+            return Err(match fault {
+                Fault::NoIdentity(name) => Error::invalid(format!(
+                    "{name} has no primary key, so the log cannot say which row changes"
+                ))
+                .with_help(format!("add one, or run ALTER TABLE {name} REPLICA IDENTITY FULL")),
+                Fault::GeneratedKey => Error::invalid(format!(
+                    "the key of {shape} has a generated column, which the log leaves out"
+                ))
+                .with_help("give it a unique index of plain columns, and make that its REPLICA IDENTITY"),
+            });
         }
         let (publication, table) = (string(&self.publication), relation(shape));
         let is_published = format!(

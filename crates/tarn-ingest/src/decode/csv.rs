@@ -8,6 +8,8 @@ use tarn_table::{Error, Result, same_name};
 use super::record::{Record, Spelling, Value};
 use super::{Action, Event, MAX_RECORD_BYTES, excerpt, not_utf8, too_long, unreadable};
 
+const MAX_TITLE_LINES: u64 = 20;
+
 /// `line` follows the start of the row being read. If columns are `declared`, a first row that names none is no header.
 pub(super) fn read(
     mut text: impl BufRead,
@@ -21,11 +23,17 @@ pub(super) fn read(
     let (mut header, mut record) = (Vec::new(), Record::default());
     let is_declared =
         |field: &[u8]| declared.iter().any(|name| same_name(name, String::from_utf8_lossy(field).trim()));
+    let mut is_assumed = false;
     while rows.next(line)? {
-        if header.is_empty() && rows.fields.last().is_some_and(|(end, _)| *end > 0) {
+        // What passed for the first row of a file with no header may have been a title.
+        let may_be_header = header.is_empty() || is_assumed && *line <= MAX_TITLE_LINES;
+        if may_be_header && rows.fields.last().is_some_and(|(end, _)| *end > 0) {
             let starts = [0].into_iter().chain(rows.fields.iter().map(|(end, _)| *end));
-            if !starts.zip(&rows.fields).any(|(start, (end, _))| is_declared(&rows.buffer[start..*end])) {
-                header = declared.into();
+            let fields = starts.zip(&rows.fields).map(|(start, (end, _))| &rows.buffer[start..*end]);
+            match fields.filter(|field| is_declared(field)).count() {
+                0 if header.is_empty() => (header, is_assumed) = (declared.into(), !declared.is_empty()),
+                2.. if is_assumed => (header, is_assumed) = (Vec::new(), false),
+                _ => {}
             }
         }
         match rows.interpret(&mut header, &mut record) {

@@ -102,7 +102,8 @@ impl Reader<'_, '_> {
     async fn read(&mut self) -> Result<()> {
         let partitions = self.ask(Client::partitions).await?;
         // A bounded job cannot tell where it ends before its topic is there.
-        if !self.details.has_begun && !(self.kafka.is_bounded && partitions.is_empty()) {
+        let must_wait = self.kafka.is_bounded && partitions.is_empty();
+        if !self.details.has_begun && !must_wait {
             self.begin(&partitions).await?;
         }
         if let Topics::Listed(topics) = &self.kafka.topics {

@@ -34,5 +34,15 @@ fi
 cargo fmt --all --check
 bash scripts/lint-python.sh
 cargo clippy --locked --workspace --all-features --all-targets -- --deny warnings
-cargo test --locked --workspace --all-features --no-fail-fast
-PYTHONDONTWRITEBYTECODE=1 "$(bash scripts/test-tool.sh python)/bin/pytest" --quiet tests/clients
+cargo test --locked --workspace --all-features --no-run
+pytest=$(bash scripts/test-tool.sh python)/bin/pytest
+
+# The server's tests mostly wait, so the others run meanwhile, on the time that is left over.
+log=$(mktemp)
+trap 'rm -f "$log"' EXIT
+nice -n 19 cargo test --locked --workspace --all-features --no-fail-fast >"$log" 2>&1 &
+status=0
+PYTHONDONTWRITEBYTECODE=1 "$pytest" --quiet tests/clients || status=$?
+wait $! || status=$?
+cat "$log"
+exit "$status"

@@ -181,7 +181,7 @@ def test_the_table_and_sql_suites_pass_on_minio(minio, bucket):
     suites += "sqllogic simulation altered clustering concurrency history lifecycle maintenance scans".split()
     variables = environment(minio.variables() | {"TARN_TEST_BUCKET": bucket, "TARN_SIMULATIONS": "1"})
     variables |= {name: os.environ[name] for name in ["TARN_TOOLS", "TARN_SHARED"] if name in os.environ}
-    command = ["cargo", "test", "--locked", "--workspace", "--no-fail-fast", *suites]
+    command = ["cargo", "test", "--locked", "--workspace", "--all-features", "--no-fail-fast", *suites]
     ran = subprocess.run(command, cwd=CHECKOUT, env=variables, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert any(key.endswith("/t/snapshot/snapshot-1") for key in minio.keys(bucket))

@@ -20,7 +20,7 @@ static REFERENCE: LazyLock<Regex> = LazyLock::new(|| regex(r"\$\{(env|file):([^}
 /// A password within a URL, a connection string or a JAAS entry.
 static EMBEDDED: LazyLock<Regex> = LazyLock::new(|| {
     regex(
-        r#"(?i)(://[^/:@]*:|\b(?:password|pwd)\s*=\s*)(\$\{[^}]*\}|"(?:[^"\\]|\\.)*"|'[^']*'|\{[^}]*\}|[^/?]*@|[^;&\s]+)"#,
+        r#"(?i)://[^/:@]*:([^/?]*)@|\b(?:password|pwd)\s*=\s*(\$\{[^}]*\}|"(?:[^"\\]|\\.)*"|'[^']*'|\{[^}]*\}|[^;&\s]+)"#,
     )
 });
 
@@ -33,11 +33,8 @@ fn is_secret(key: &str) -> bool {
 
 /// The passwords that stand in `value` itself.
 fn literals<'a>(key: &str, value: &'a str) -> Vec<&'a str> {
-    let embedded = |found: Captures<'a>| {
-        let text = found.get(2)?.as_str();
-        let text = if found[1].starts_with(':') { text.strip_suffix('@')? } else { text };
-        Some(text.trim_matches(['"', '\'']))
-    };
+    let embedded =
+        |found: Captures<'a>| Some(found.get(1).or(found.get(2))?.as_str().trim_matches(['"', '\'']));
     let mut found = if is_secret(key) {
         vec![value]
     } else {
@@ -127,6 +124,7 @@ mod tests {
                 "jdbc:mysql://db:3306/shop?password=hunter2&ssl=1",
                 "jdbc:mysql://db:3306/shop?password=****&ssl=1",
             ),
+            ("url", "jdbc:mysql://db/shop?password=a@b", "jdbc:mysql://db/shop?password=****"),
             ("url", "odbc:DSN=db2;PWD={a;b};UID=ann", "odbc:DSN=db2;PWD=****;UID=ann"),
             (
                 "properties.sasl.jaas.config",

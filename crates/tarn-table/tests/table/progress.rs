@@ -73,8 +73,8 @@ async fn a_later_owner_or_a_rollback_fences_the_writer() {
 async fn positions_expire_with_their_snapshots() {
     let lake = Lake::new();
     let table = summing(&lake).await;
-    feed(&table, 9).await.unwrap();
+    feed(&table, 65).await.unwrap();
     move_on(&lake, &table).await;
     assert_eq!(lake.paths("progress/feed/").await.len(), 2, "the owner, and the last position");
-    assert_eq!(*table.claim_progress("feed").await.unwrap().state(), json!(9));
+    assert_eq!(*table.claim_progress("feed").await.unwrap().state(), json!(65));
 }

@@ -187,7 +187,7 @@ fn changes_that_cannot_be_applied_fail_the_load() {
         (json!({"op": "t", "source": {}}), "truncated"),
         (json!({"op": "d", "before": null}), "does not say which row"),
         (
-            json!({"op": "u", "after": {"id": 1, "v": "__debezium_unavailable_value"}}),
+            json!({"op": "u", "after": {"id": 2, "v": "__debezium_unavailable_value"}}),
             "REPLICA IDENTITY FULL",
         ),
         (json!({"op": "c", "after": {"v": "no key"}}), "primary key"),

@@ -73,7 +73,8 @@ def test_a_session_keeps_its_settings(server):
 def test_rows_are_pushed_and_looked_up(server):
     server.sql(POLICIES)
     rows = [{"company": "a&b", "no": 1, "premium": "1.10"}, {"company": "a&b", "no": 2}]
-    assert server.push("t", rows) == {"rows": 2, "snapshot_id": 1, "repeat": False, "warnings": []}
+    receipt = {"rows": 2, "quarantined": 0, "snapshot_id": 1, "repeat": False, "warnings": []}
+    assert server.push("t", rows) == receipt
     row = "tables/default/t/row"
     assert server.get(row, company="a&b", NO=1) == rows[0] | {"tags": None}
     assert server.get(row, company="a&b", no=1, **{"$columns": "premium"}) == {"premium": "1.10"}

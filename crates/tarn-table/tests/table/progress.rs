@@ -11,6 +11,7 @@ async fn summing(lake: &Lake) -> Table {
         ("merge-engine", "aggregation"),
         ("fields.n.aggregate-function", "sum"),
         ("snapshot.num-retained.min", "1"),
+        ("snapshot.expire.limit", "100"),
     ];
     lake.create("id INT; n BIGINT", "id", &options).await
 }

@@ -107,6 +107,7 @@ class Bench:
                 key = chance.randrange(PARTITIONS, 1_000_000)
                 if n % 100 == 0:
                     time.sleep(max(0, started + n / CHANGES_PER_SECOND - time.perf_counter()))
+                    self.kafka.producer.poll(0)
                     key = n // 100 % PARTITIONS
                     sent[key].append((n, time.perf_counter()))
                 self.kafka.producer.produce(
@@ -125,7 +126,9 @@ class Bench:
             wait_for(server, "phase", "live")
             producing, client = pool.submit(produce), http.client.HTTPConnection(server.http)
             delays: list[list[float]] = [[] for _ in range(PARTITIONS)]
-            while not producing.done() or sum(map(len, delays)) < total // 100:
+            while sum(map(len, delays)) < total // 100:
+                if producing.done():
+                    producing.result()
                 for key, known in enumerate(delays):
                     client.request("GET", f"/api/v1/tables/default/t/row?id={key}")
                     newest, now = json.load(client.getresponse()).get("n", -1), time.perf_counter()

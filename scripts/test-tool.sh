@@ -2,7 +2,7 @@
 # Installs a server or a client that the tests use, and prints its folder. Safe to run from parallel tests.
 set -euo pipefail
 
-name=${1:?usage: test-tool.sh minio|mysql|mariadb|postgres|kafka|debezium|jdbc|python}
+name=${1:?usage: test-tool.sh minio|mysql|mariadb|postgres|kafka|debezium|jdbc|python|prometheus|alertmanager}
 requirements=$(cd "$(dirname "$0")/../tests/clients" && pwd)/requirements.txt
 tools=${TARN_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/tarn}
 mkdir -p "$tools"
@@ -11,6 +11,8 @@ home=$(cd "$tools" && pwd)/$name
 case $name in
 minio) wanted=minio-server=2025.01.20 ;;
 mysql) wanted=mysql-server=8.4 ;;
+prometheus) wanted=prometheus=2.34.0 ;;
+alertmanager) wanted=prometheus-alertmanager ;;
 jdbc) wanted=org.postgresql:postgresql:42.7.15 ;;
 kafka) wanted="org.apache.kafka:kafka_2.13:4.4.0 org.slf4j:slf4j-simple:1.7.36" ;;
 debezium) wanted=$(echo io.debezium:debezium-{embedded,connector-postgres}:3.7.1.Final org.slf4j:slf4j-simple:2.0.17) ;;
@@ -54,6 +56,14 @@ if [[ ! -f $home/.stamp || $(<"$home/.stamp") != "$wanted" ]]; then
         } >"$home/pom.xml"
         mvn --batch-mode --quiet --file "$home/pom.xml" \
             org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies -DoutputDirectory="$home"
+        ;;
+    alertmanager)
+        # Only unpacked, since installing Debian's package would start a service.
+        mkdir -p "$home/lists/partial"
+        apt=(apt-get -qq -o "Dir::State::Lists=$home/lists" -o "Dir::Cache=$home/lists" -o "APT::Sandbox::User=$(id -un)")
+        "${apt[@]}" update
+        (cd "$home/lists" && "${apt[@]}" download "$wanted" && dpkg-deb --extract ./*.deb "$home")
+        rm -rf "$home/lists"
         ;;
     python)
         python3 -m venv "$home"

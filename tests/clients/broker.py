@@ -7,7 +7,7 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from databases import new_name
-from tools import CHECKOUT, eventually, free_port, listens, tool
+from tools import CHECKOUT, certificate, eventually, free_port, listens, tool
 
 PLAIN = "org.apache.kafka.common.security.plain.PlainLoginModule"
 
@@ -15,17 +15,7 @@ PLAIN = "org.apache.kafka.common.security.plain.PlainLoginModule"
 class Broker:
     def __init__(self, folder):
         self.folder, self.port, self.secure_port, controller = folder, free_port(), free_port(), free_port()
-        self.address, self.certificate = f"127.0.0.1:{self.port}", folder / "certificate.pem"
-        make_key = (
-            "openssl req -x509 -newkey rsa:2048 -nodes -subj "
-            "/CN=localhost -addext subjectAltName=IP:127.0.0.1"
-        )
-        subprocess.run(
-            [*make_key.split(), "-keyout", "key.pem", "-out", self.certificate],
-            cwd=folder,
-            check=True,
-            capture_output=True,
-        )
+        self.address, self.certificate = f"127.0.0.1:{self.port}", certificate(folder)
         (folder / "store.pem").write_text((folder / "key.pem").read_text() + self.certificate.read_text())
         listeners = f"PLAINTEXT://{self.address},SASL_SSL://127.0.0.1:{self.secure_port}"
         settings = {
@@ -57,9 +47,9 @@ class Broker:
     def client(self):
         return {"bootstrap.servers": self.address, "log_level": 0}
 
-    def topic(self, name=None, partitions=1):
+    def topic(self, name=None, partitions=1, config=None):
         name = name or new_name()
-        self.admin.create_topics([NewTopic(name, partitions)])[name].result()
+        self.admin.create_topics([NewTopic(name, partitions, config=config or {})])[name].result()
         return name
 
     def send(self, topic, *values, **message):

@@ -1,8 +1,6 @@
 """Tarn's server, and the real servers that it works with, all on loopback."""
 
-import contextlib
 import os
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -12,8 +10,9 @@ import requests
 
 from broker import Broker
 from databases import Mariadb, Mysql, Postgres, new_name
+from receiver import Receiver
 from server import Server, environment
-from tools import eventually, free_port, listens, tool
+from tools import eventually, free_port, listens, running, tool
 
 pytest.register_assert_rewrite("jobs")
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
@@ -35,16 +34,6 @@ def serve(tmp_path):
 @pytest.fixture
 def server(serve):
     return serve()
-
-
-@contextlib.contextmanager
-def running(command, **options):
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
-    try:
-        yield process
-    finally:
-        process.kill()
-        process.wait()
 
 
 def service(kind):
@@ -126,6 +115,13 @@ def minio():
 @pytest.fixture(params=os.environ.get("TARN_SEEDS", "1").split())
 def seed(request):
     return int(request.param)
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as started:
+        yield started
+        started.shutdown()
 
 
 @pytest.fixture

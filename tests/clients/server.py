@@ -39,7 +39,7 @@ class Server:
             )
         eventually(lambda: "Ready" in self.log.read_text() or self.process.poll() is not None)
         assert self.process.poll() is None, self.log.read_text()
-        addresses = dict(re.findall(r"(?m)^(HTTP|PostgreSQL|Flight SQL) on (\S+)$", self.log.read_text()))
+        addresses = dict(re.findall(r'(HTTP|PostgreSQL|Flight SQL) on ([^\s"]+)', self.log.read_text()))
         self.url = f"http://{addresses['HTTP']}"
         self.pg = f"postgresql://ann@{addresses['PostgreSQL']}/tarn"
         self.flight = f"grpc://{addresses['Flight SQL']}"
@@ -64,6 +64,10 @@ class Server:
         answer = self.call("POST", "sql", json={"sql": sql} | request).json()
         assert "error" not in answer, answer
         return answer["rows"]
+
+    def dicts(self, sql):
+        answer = self.call("POST", "sql", json={"sql": sql}).json()
+        return [dict(zip((c["name"] for c in answer["columns"]), row, strict=True)) for row in answer["rows"]]
 
     def refusal(self, sql, status=400, **request):
         return self.call("POST", "sql", status, json={"sql": sql} | request).json()["error"]["message"]

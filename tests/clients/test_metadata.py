@@ -9,7 +9,6 @@ import shutil
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import urlparse
 
@@ -110,30 +109,19 @@ def test_listeners_resume_from_a_cursor(server):
     assert [json.loads(data.removeprefix(b"data: "))["snapshot_id"] for data in (first, second)] == [1, 2]
 
 
-def test_webhooks_are_signed_and_lose_nothing(server):
-    received, accepting = [], threading.Event()
-
-    class Receiver(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body, accepts = self.rfile.read(int(self.headers["Content-Length"])), accepting.is_set()
-            received.extend([(self.headers, body)] if accepts else [])
-            self.send_response(204 if accepts else 500)
-            self.end_headers()
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as receiver:
-        threading.Thread(target=receiver.serve_forever, daemon=True).start()
-        hook = {"name": "feed", "url": f"http://127.0.0.1:{receiver.server_port}/", "types": ["committed"]}
-        secret = server.call("POST", "webhooks", 201, json=hook).json()["secret"]
-        server.call("POST", "webhooks", 409, json=hook)
-        server.sql("CREATE TABLE t (n INT); INSERT INTO t VALUES (1); INSERT INTO t VALUES (2)")
-        assert "500" in eventually(lambda: server.get("webhooks")["webhooks"][0]["last_error"])
-        server.kill()
-        accepting.set()
-        server.start()
-        eventually(lambda: server.get("webhooks")["webhooks"][0]["cursor"] == 3)
-        receiver.shutdown()
-    assert list(dict.fromkeys(json.loads(body)["snapshot_id"] for _, body in received)) == [1, 2]
-    for headers, body in received:
+def test_webhooks_are_signed_and_lose_nothing(server, receiver):
+    receiver.status = 500
+    hook = {"name": "feed", "url": receiver.url, "types": ["committed"]}
+    secret = server.call("POST", "webhooks", 201, json=hook).json()["secret"]
+    server.call("POST", "webhooks", 409, json=hook)
+    server.sql("CREATE TABLE t (n INT); INSERT INTO t VALUES (1); INSERT INTO t VALUES (2)")
+    assert "500" in eventually(lambda: server.get("webhooks")["webhooks"][0]["last_error"])
+    server.kill()
+    receiver.status = 200
+    server.start()
+    eventually(lambda: server.get("webhooks")["webhooks"][0]["cursor"] == 3)
+    assert list(dict.fromkeys(post.json["snapshot_id"] for post in receiver.posts)) == [1, 2]
+    for headers, body in ((post.headers, post.body) for post in receiver.posts):
         signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
         digest = hmac.digest(base64.b64decode(secret.removeprefix("whsec_")), signed, "sha256")
         assert headers["webhook-signature"] == "v1," + base64.b64encode(digest).decode()
@@ -254,6 +242,21 @@ def test_a_store_has_one_server_of_a_known_version(server, store):
     server.kill()
     in_store(store, "INSERT INTO tarn_migrations VALUES (999)")
     assert "version 999" in server.command(*second, code=1).stderr
+
+
+def test_a_store_from_before_tasks_and_alerts_is_migrated_and_keeps_them(server, store):
+    server.sql("CREATE TABLE t (n INT); INSERT INTO t VALUES (1)")
+    events = server.events(2)
+    server.kill()
+    in_store(store, "DROP TABLE tarn_records")
+    in_store(store, "DELETE FROM tarn_migrations WHERE version > 1")
+    assert server.start().events(2) == events
+    server.sql("CALL sys.create_alert_rule('有', 'SELECT ''😀'' AS what')")
+    eventually(lambda: in_store(store, "SELECT 1 FROM tarn_records WHERE kind = 'alert'"))
+    alerts = server.sql("SELECT id, rule, state, labels FROM sys.alerts")
+    server.kill()
+    assert server.start().sql("SELECT id, rule, state, labels FROM sys.alerts") == alerts
+    assert alerts[0][1:] == ["有", "firing", '{"what":"😀"}']
 
 
 def test_a_broken_connection_to_the_store_is_made_again(serve, postgres):

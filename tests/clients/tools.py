@@ -1,5 +1,6 @@
 """Finds the programs that the tests run, and waits for things."""
 
+import contextlib
 import functools
 import os
 import socket
@@ -47,6 +48,24 @@ def java(class_path, source, *arguments):
     ran = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"LC_ALL": "C.UTF-8"})
     assert ran.returncode == 0, ran.stdout + ran.stderr
     return ran.stdout
+
+
+@contextlib.contextmanager
+def running(command, **options):
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+def certificate(folder):
+    """Makes key.pem and certificate.pem for 127.0.0.1, and returns the second."""
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout key.pem"
+    command += " -out certificate.pem -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    return folder / "certificate.pem"
 
 
 def free_port():

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tarn_table::{Error, ErrorKind, Result, same_name};
+use tarn_table::{Error, ErrorKind, Policy, Result, Table, same_name};
 
 use crate::place::Place;
 use crate::{Catalog, DEFAULT_DATABASE, TableName, find, name};
@@ -17,7 +17,7 @@ const FILE: &str = ".database.json";
 pub struct Database {
     /// Where its tables lie, if not in the warehouse.
     pub location: Option<String>,
-    /// They are stored, and have no effect.
+    /// Those of the table service are defaults for its tables. Others are stored, and have no effect.
     #[serde(default)]
     pub options: BTreeMap<String, String>,
 }
@@ -37,6 +37,12 @@ impl Catalog {
 
     async fn read_database(&self, database: &str) -> Result<Database> {
         Ok(self.database_folder(database).join(FILE).read_json().await?.unwrap_or_default())
+    }
+
+    /// A table's policy: its own options, then its database's, then `defaults`.
+    pub async fn policy(&self, table: &Table, defaults: &BTreeMap<String, String>) -> Result<Policy> {
+        let database = self.read_database(TableName::parse(table.name(), "")?.database()).await?;
+        Policy::read(&[&table.schema().options, &database.options, defaults])
     }
 
     /// Sorted.
@@ -78,6 +84,7 @@ impl Catalog {
         if same_name(name, "sys") {
             return Err(Error::invalid("the database name sys is reserved"));
         }
+        Policy::check_defaults(&database.options)?;
         if let Some(location) = &mut database.location {
             *location = self.own_location(location)?.to_string();
         }
@@ -94,8 +101,10 @@ impl Catalog {
 
     pub async fn set_database_options(&self, name: &str, options: BTreeMap<String, String>) -> Result<()> {
         let name = self.find_database(name).await?;
-        let (folder, database) =
-            (self.database_folder(&name), Database { options, ..self.read_database(&name).await? });
+        let (folder, mut database) = (self.database_folder(&name), self.read_database(&name).await?);
+        let changed = options.iter().filter(|(key, value)| database.options.get(*key) != Some(value));
+        Policy::check_defaults(&changed.map(|(key, value)| (key.clone(), value.clone())).collect())?;
+        database.options = options;
         folder.create_folder().await?;
         folder.join(FILE).write_json(&database, true, self.runtime.new_id()).await.map(drop)
     }

@@ -24,7 +24,7 @@ pub use name::TableName;
 pub use place::StorageSettings;
 pub use principal::Principal;
 pub use service::{
-    Action, Activity, ActivityState, Event, IndexedTable, Receipt, Service, Webhook, WriteKey,
+    Action, Activity, ActivityState, Event, IndexedTable, Receipt, Records, Service, Webhook, WriteKey,
 };
 pub use sources::Source;
 pub use views::View;
@@ -63,6 +63,11 @@ impl Catalog {
 
     pub fn runtime(&self) -> &Arc<Runtime> {
         &self.runtime
+    }
+
+    /// Of the cache of what was read from buckets.
+    pub fn disk_cache_counts(&self) -> tarn_table::CacheCounts {
+        self.buckets.cache_counts()
     }
 
     /// The warehouse's folder or URL.

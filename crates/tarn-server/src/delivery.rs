@@ -7,14 +7,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use ring::hmac;
 use tarn_catalog::{Event, Service, Webhook};
+use tarn_service::WebClient;
 use tarn_table::{Error, ErrorKind, Result};
 use tokio::task::AbortHandle;
 
 use crate::{locked, random_bytes};
 
-const SECRET_PREFIX: &str = "whsec_";
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
@@ -37,7 +36,8 @@ impl Deliveries {
         if !reqwest::Url::parse(&webhook.url).is_ok_and(|url| ["http", "https"].contains(&url.scheme())) {
             return Err(Error::invalid("a webhook's url must start with http:// or https://"));
         }
-        webhook.secret = format!("{SECRET_PREFIX}{}", BASE64_STANDARD.encode(random_bytes::<32>()));
+        webhook.secret =
+            format!("{}{}", WebClient::SECRET_PREFIX, BASE64_STANDARD.encode(random_bytes::<32>()));
         self.service.add_webhook(&webhook).await?;
         self.spawn(webhook.clone());
         Ok(webhook)
@@ -59,7 +59,7 @@ impl Deliveries {
         let sender = Sender {
             service: self.service.clone(),
             webhook,
-            client: None,
+            client: WebClient::default(),
             pause: FIRST_PAUSE,
             last_error: last_error.clone(),
         };
@@ -76,7 +76,7 @@ impl Drop for Deliveries {
 struct Sender {
     service: Arc<Service>,
     webhook: Webhook,
-    client: Option<reqwest::Client>,
+    client: WebClient,
     pause: Duration,
     last_error: LastError,
 }
@@ -114,31 +114,7 @@ impl Sender {
     }
 
     async fn send(&mut self, event: &Event) -> std::result::Result<(), String> {
-        // The URL may hold a token.
-        let describe = |cause: reqwest::Error| {
-            let cause = cause.without_url();
-            std::iter::successors(Some(&cause as &dyn std::error::Error), |cause| cause.source())
-                .last()
-                .unwrap_or(&cause)
-                .to_string()
-        };
-        let client = match &mut self.client {
-            Some(client) => client,
-            none => {
-                let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
-                none.insert(builder.timeout(Duration::from_secs(15)).build().map_err(describe)?)
-            }
-        };
-        let (body, seconds) =
-            (serde_json::to_string(event).expect("a plain struct"), chrono::Utc::now().timestamp());
-        let secret = BASE64_STANDARD.decode(self.webhook.secret.trim_start_matches(SECRET_PREFIX));
-        let key = hmac::Key::new(hmac::HMAC_SHA256, &secret.map_err(|_| "its stored secret is damaged")?);
-        let signature = hmac::sign(&key, format!("{}.{seconds}.{body}", event.id).as_bytes());
-        let request = (client.post(&self.webhook.url).header("content-type", "application/json"))
-            .header("webhook-id", event.id)
-            .header("webhook-timestamp", seconds)
-            .header("webhook-signature", format!("v1,{}", BASE64_STANDARD.encode(signature)));
-        let status = request.body(body).send().await.map_err(describe)?.status();
-        if status.is_success() { Ok(()) } else { Err(format!("the receiver answered {status}")) }
+        let body = serde_json::to_string(event).expect("a plain struct");
+        self.client.post_signed(&self.webhook.url, &self.webhook.secret, event.id, body).await
     }
 }

@@ -7,22 +7,24 @@ mod delivery;
 mod engine;
 mod flight;
 mod http;
+mod logging;
 mod postgres;
 mod rest;
 mod settings;
 
-use std::io::Write;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tarn_catalog::Catalog;
+use tarn_service::Services;
 use tarn_sql::SqlFunction;
 use tarn_table::{Error, Result};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::time::timeout;
 
 pub use settings::ServerSettings;
+pub use tarn_service::{MaintenanceSettings, Queue};
 
 use engine::Engine;
 
@@ -38,26 +40,29 @@ pub async fn serve(
     settings: ServerSettings,
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
+    logging::start(&settings);
     let catalog = catalog.serve(settings.store.as_deref()).await?;
-    log(format!("Warehouse {}, metadata in {}", catalog.location(), catalog.service()?.store_name()));
+    let store = catalog.service()?.store_name();
+    tracing::info!("Warehouse {}, metadata in {store}", catalog.location());
     let http = listen("HTTP", "--http", settings.http)?;
     let postgres = settings.postgres.map(|address| listen("PostgreSQL", "--pg", address)).transpose()?;
     let flight = settings.flight.map(|address| listen("Flight SQL", "--flight", address)).transpose()?;
     let drain_time = settings.drain_time;
-    let engine = Arc::new(Engine::new(catalog.clone(), functions, settings)?);
+    let services = Services::open(&catalog, settings.maintenance.clone()).await?;
+    let engine = Arc::new(Engine::new(catalog.clone(), functions, services, settings)?);
     let deliveries = delivery::Deliveries::start(engine.service.clone()).await?;
 
     engine.tasks.spawn(http::serve(http, engine.clone(), deliveries));
     postgres.map(|listener| engine.tasks.spawn(postgres::serve(listener, engine.clone())));
     flight.map(|listener| engine.tasks.spawn(flight::serve(listener, engine.clone())));
     engine.start_jobs();
+    engine.start_services();
     let follower = catalog.clone();
-    let follower =
-        tokio::spawn(async move { follower.follow(|error| log(format!("warning: {error}"))).await });
-    log("Ready");
+    let follower = tokio::spawn(async move { follower.follow(|error| tracing::warn!("{error}")).await });
+    tracing::info!("Ready");
 
     stop.await;
-    log("Stopping");
+    tracing::info!("Stopping");
     engine.draining.cancel();
     engine.tasks.close();
     if timeout(drain_time, engine.tasks.wait()).await.is_err() {
@@ -80,15 +85,11 @@ fn listen(protocol: &str, flag: &str, address: SocketAddr) -> Result<TcpListener
         Error::io(format!("listen on {address}"), cause)
             .with_help(format!("give another address with {flag}"))
     })?;
-    log(format!("{protocol} on {bound}"));
+    tracing::info!("{protocol} on {bound}");
     if !bound.ip().is_loopback() {
-        log("warning: there are no users, so callers from other machines are refused");
+        tracing::warn!("there are no users, so callers from other machines are refused");
     }
     Ok(listener)
-}
-
-fn log(message: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stderr(), "{message}");
 }
 
 /// For tickets, sessions and secrets.

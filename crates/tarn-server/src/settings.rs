@@ -3,6 +3,8 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use tarn_service::MaintenanceSettings;
+
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct ServerSettings {
@@ -20,6 +22,10 @@ pub struct ServerSettings {
     /// The default is a quarter of the memory limit.
     pub query_memory_limit: Option<usize>,
     pub drain_time: Duration,
+    pub maintenance: MaintenanceSettings,
+    pub logs_json: bool,
+    /// Each request, statement and task.
+    pub logs_details: bool,
 }
 
 impl Default for ServerSettings {
@@ -35,6 +41,9 @@ impl Default for ServerSettings {
             query_timeout: Duration::from_secs(600),
             query_memory_limit: None,
             drain_time: Duration::from_secs(25),
+            maintenance: MaintenanceSettings::default(),
+            logs_json: false,
+            logs_details: false,
         }
     }
 }

@@ -1,7 +1,71 @@
-//! Work that goes on by itself.
+//! Work that goes on by itself: jobs, the upkeep of tables, metrics and alerts.
 //!
-//! This crate knows nothing of SQL: a [`Planner`] turns a job's text into what it reads and writes.
+//! This crate knows nothing of SQL: a [`Planner`] turns a job's text into what it reads and writes, and a [`SqlRunner`]
+//! runs the statements of alert rules.
 
+mod alerts;
 mod jobs;
+mod maintenance;
+mod metrics;
+mod template;
+mod webhook;
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use tarn_catalog::Catalog;
+use tarn_table::Result;
+use tokio_util::sync::CancellationToken;
+
+pub use alerts::{
+    Alert, AlertState, Alerts, Channel, ChannelStatus, Finding, Labels, Rule, RuleStatus, Silence, SqlRunner,
+};
 pub use jobs::{Job, JobState, JobStatus, Jobs, Planner, run_jobs};
+pub use maintenance::{Maintenance, MaintenanceSettings, PlanLine, Queue, TableHealth, Task, TaskState};
+pub use metrics::{Metrics, Sample};
+pub use webhook::WebClient;
+
+/// What a server keeps going beside its jobs.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Services {
+    pub maintenance: Arc<Maintenance>,
+    pub alerts: Arc<Alerts>,
+    pub metrics: Arc<Metrics>,
+    catalog: Catalog,
+    started_millis: i64,
+}
+
+impl Services {
+    /// Reads what they had stored. `catalog` must be a server's.
+    pub async fn open(catalog: &Catalog, settings: MaintenanceSettings) -> Result<Self> {
+        let metrics = Arc::new(Metrics::new()?);
+        Ok(Self {
+            maintenance: Maintenance::open(catalog, settings, metrics.clone()).await?,
+            alerts: Arc::new(Alerts::open(catalog, metrics.clone()).await?),
+            metrics,
+            catalog: catalog.clone(),
+            started_millis: catalog.runtime().now_millis(),
+        })
+    }
+
+    /// Runs until `stop`.
+    pub async fn run(self, planner: Arc<dyn Planner>, sql: Arc<dyn SqlRunner>, stop: CancellationToken) {
+        let built_ins = alerts::BuiltIns::new(&self.catalog, self.maintenance.clone(), planner);
+        tokio::join!(
+            self.maintenance.clone().run(stop.clone()),
+            self.alerts.clone().run(built_ins, sql, stop.clone()),
+            stop.run_until_cancelled(self.keep_history()),
+        );
+    }
+}
+
+fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    // A bug in one task must not end all maintenance and alerting with it.
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// The pause after so many failures in a row: `first`, doubled each time, up to `longest`.
+fn back_off(failures: u32, first: Duration, longest: Duration) -> Duration {
+    first.saturating_mul(1 << failures.saturating_sub(1).min(20)).min(longest)
+}

@@ -12,6 +12,7 @@ mod parse;
 mod provider;
 mod purpose;
 mod query;
+mod rules;
 mod session;
 mod zone;
 

@@ -3,7 +3,7 @@
 use tarn_catalog::TableName;
 use tarn_table::Result;
 
-use crate::command::dotted;
+use crate::command::{dotted, takes_table};
 use crate::parse::{Command, JobCommand, Name};
 use crate::{Session, Statement};
 
@@ -52,6 +52,7 @@ impl Session {
             }
             DropView { .. } => (Writes, "drop view", None, true),
             CreateDatabase { .. } => (Writes, "create database", None, true),
+            AlterDatabase { .. } => (Writes, "alter database", None, true),
             DropDatabase { .. } => (Writes, "drop database", None, true),
             CreateTable { name, rows, .. } => (Writes, "create table", Some(name.clone()), rows.is_none()),
             CreateSource { .. } => (Writes, "create table", None, true),
@@ -78,10 +79,13 @@ impl Session {
                 let table = named
                     .or(arguments.first().filter(|(name, _)| name.is_none()))
                     .and_then(|(_, value)| value.as_deref());
-                let cancels = name.eq_ignore_ascii_case("cancel_query");
-                let names_table =
-                    !cancels && !["apply", "replay_quarantine"].contains(&name.to_lowercase().as_str());
-                (Writes, name, table.filter(|_| names_table).map(dotted), cancels)
+                // These must answer when a server is full.
+                let is_light = ["cancel_query", "silence_alert", "unsilence_alert"]
+                    .contains(&name.to_lowercase().as_str());
+                match name.eq_ignore_ascii_case("maintenance_plan") {
+                    true => (Reads, name, None, false),
+                    false => (Writes, name, table.filter(|_| takes_table(name)).map(dotted), is_light),
+                }
             }
         };
         Ok(Purpose {

@@ -10,6 +10,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::execution::{FunctionRegistry, SessionState};
 use futures::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 use tarn_catalog::{Catalog, DEFAULT_DATABASE, Source, TableName, View};
+use tarn_service::{Maintenance, Services};
 use tarn_table::{Error, Result, Table};
 
 use crate::error::OrError;
@@ -32,6 +33,8 @@ pub struct Session {
     pub(crate) zone: Zone,
     pub(crate) query_memory_limit: Option<usize>,
     pub(crate) warnings: Vec<String>,
+    /// Only in a server.
+    pub(crate) services: Option<Services>,
 }
 
 #[non_exhaustive]
@@ -85,6 +88,7 @@ impl Session {
             readable_sources: None,
             zone: Zone::utc(),
             query_memory_limit: None,
+            services: None,
             warnings: Vec::new(),
         })
     }
@@ -101,6 +105,7 @@ impl Session {
             readable_sources: self.readable_sources.clone(),
             zone: self.zone.clone(),
             query_memory_limit: self.query_memory_limit,
+            services: self.services.clone(),
             warnings: Vec::new(),
         }
     }
@@ -108,6 +113,32 @@ impl Session {
     /// The most that one query's sorts, joins and aggregates may hold. Past it they spill, or fail.
     pub fn limit_query_memory(&mut self, bytes: usize) {
         self.query_memory_limit = Some(bytes);
+    }
+
+    /// Lets the session see a server's tasks, alerts and metrics.
+    pub fn attach(&mut self, services: Services) {
+        self.services = Some(services);
+    }
+
+    pub(crate) fn services(&self) -> Result<&Services> {
+        self.services.as_ref().ok_or_else(|| {
+            Error::unsupported("only a server has tasks, alerts and metrics")
+                .with_help("start tarn serve, and add --url")
+        })
+    }
+
+    pub(crate) fn maintenance(&self) -> Option<&Arc<Maintenance>> {
+        self.services.as_ref().map(|services| &services.maintenance)
+    }
+
+    /// A new session, in which a statement that was stored means what it did when it was written.
+    pub(crate) fn fork_in(&self, database: &str, time_zone: &str) -> Result<Self> {
+        let mut session = self.fork();
+        session.database = database.into();
+        if session.time_zone() != time_zone {
+            session.set_time_zone(time_zone)?;
+        }
+        Ok(session)
     }
 
     /// As `USE` does.

@@ -62,7 +62,8 @@ impl Zone {
         &self,
         settings: impl IntoIterator<Item = &'a String>,
     ) -> Option<(String, String)> {
-        const READ_CLOCK: [&str; 4] = [
+        const READ_CLOCK: [&str; 5] = [
+            "tarn.maintenance.window",
             "record-level.expire-time",
             "partition.expiration-time",
             "tarn.max-future-skew",

@@ -50,13 +50,14 @@ mod runtime;
 mod scan;
 mod storage;
 mod table;
+mod tend;
 mod values;
 mod write;
 
 pub use check::Checked;
 pub use commit::{Overwrite, Progress};
 pub use compact::Compacted;
-pub use definition::{Curve, SchemaChange, TableDefinition, parse_duration};
+pub use definition::{Curve, Policy, SchemaChange, TableDefinition, parse_duration};
 pub use erase::{Erased, RowTest};
 pub use error::{Error, ErrorKind, Result, closest};
 pub use expire::Retention;
@@ -64,13 +65,16 @@ pub use file::ScanCounts;
 pub use history::{RolledBack, Tag, Version};
 pub use metadata::{FileSummary, ManifestSummary, PartitionSummary};
 pub use outline::Outline;
-pub use runtime::{MergeFunction, RowFilter, Runtime, RuntimeBuilder, parse_size};
+pub use runtime::{
+    Brake, CacheCounts, MergeFunction, RowFilter, Runtime, RuntimeBuilder, Tender, parse_size,
+};
 pub use scan::{Comparison, Predicate, Scan, ScanPlan, Split};
 pub use storage::{CommitLock, Committer, ProcessLock, Storage};
 pub use table::Table;
 pub use tarn_format::{
     CommitKind, DataType, Datum, Field, SchemaId, Snapshot, SnapshotId, TableSchema, TypeKind,
 };
+pub use tend::{Chore, ChoreKind, Done, Health};
 pub use values::{
     RowKind, arrow_field, arrow_type, conform, datum_at, paimon_type, same_name, to_strftime, wall_clock,
 };

@@ -23,6 +23,8 @@ pub struct Table {
     pub(crate) layout: Arc<Layout>,
     /// Stands in for the newest snapshot, in a handle on the past.
     pub(crate) pinned: Option<Arc<Snapshot>>,
+    /// How long files outlive their last use, for readers that Tarn cannot see.
+    pub(crate) grace_millis: i64,
     other_schemas: Arc<Mutex<HashMap<SchemaId, Arc<TableSchema>>>>,
 }
 
@@ -86,6 +88,7 @@ impl Table {
             runtime,
             layout: layout.into(),
             pinned: None,
+            grace_millis: 0,
             other_schemas: Arc::default(),
         }
     }
@@ -94,6 +97,20 @@ impl Table {
         let layout = Layout::new(schema, &self.runtime.extensions)
             .map_err(|error| error.within(format!("cannot read {}", self.name)))?;
         Ok(Self { layout: Arc::new(layout), ..self.clone() })
+    }
+
+    /// The same table, whose work runs on `runtime`.
+    pub fn on(&self, runtime: &Arc<Runtime>) -> Self {
+        Self { runtime: runtime.clone(), ..self.clone() }
+    }
+
+    pub(crate) fn in_foreground(&self) -> Self {
+        self.on(self.runtime.foreground())
+    }
+
+    /// Nobody tends a branch.
+    pub(crate) fn tender(&self) -> Option<Arc<dyn crate::Tender>> {
+        self.runtime.tender().filter(|_| self.storage.branch().is_none())
     }
 
     pub(crate) fn pinned_to(&self, snapshot: Snapshot, schema: TableSchema) -> Result<Self> {

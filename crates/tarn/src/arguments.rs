@@ -1,5 +1,6 @@
 //! Flags and subcommands.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -211,6 +212,40 @@ pub(crate) struct Serve {
     /// How long running work may go on after SIGTERM [default: 25s]
     #[arg(long, env = "TARN_DRAIN_TIME", value_name = "TIME")]
     pub(crate) drain_time: Option<String>,
+    /// What the table service favours where a table and its database do not say: balance, writes, reads or off [default: balance]
+    #[arg(long, env = "TARN_MAINTENANCE", value_name = "POLICY")]
+    pub(crate) maintenance: Option<String>,
+    /// Threads for the table service [default: half the cores, and at least 2]
+    #[arg(long, env = "TARN_MAINTENANCE_THREADS", value_name = "N")]
+    pub(crate) maintenance_threads: Option<std::num::NonZeroU8>,
+    /// Memory for the table service [default: half the memory limit]
+    #[arg(long, env = "TARN_MAINTENANCE_MEMORY", value_name = "SIZE")]
+    pub(crate) maintenance_memory: Option<String>,
+    /// What the table service may write in a second, such as 50MB [default: no limit]
+    #[arg(long, env = "TARN_MAINTENANCE_IO", value_name = "SIZE")]
+    pub(crate) maintenance_io: Option<String>,
+    /// text or json [default: text]
+    #[arg(long, env = "TARN_LOG_FORMAT", value_name = "FORMAT")]
+    pub(crate) log_format: Option<String>,
+    /// info, or debug for each request, statement and task [default: info]
+    #[arg(long, env = "TARN_LOG_LEVEL", value_name = "LEVEL")]
+    pub(crate) log_level: Option<String>,
+    #[arg(skip)]
+    #[serde(default)]
+    pub(crate) table_defaults: BTreeMap<String, String>,
+    #[arg(skip)]
+    #[serde(default)]
+    pub(crate) queues: BTreeMap<String, Queue>,
+}
+
+/// `[serve.queues.NAME]` in `tarn.toml`.
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Queue {
+    pub(crate) tasks: Option<u16>,
+    #[serde(default)]
+    pub(crate) command: Vec<String>,
+    pub(crate) timeout: Option<String>,
 }
 
 #[derive(Args)]

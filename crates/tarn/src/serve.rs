@@ -4,7 +4,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use tarn_catalog::Catalog;
-use tarn_server::ServerSettings;
+use tarn_server::{Queue, ServerSettings};
 use tarn_sql::SqlFunction;
 use tarn_table::{Error, Result, parse_duration};
 use tokio::signal::unix::{SignalKind, signal};
@@ -33,7 +33,42 @@ impl Serve {
             duration("--drain-time", self.drain_time.or(file.drain_time), settings.drain_time)?;
         settings.query_memory_limit =
             size("the query memory limit", self.query_memory_limit.or(file.query_memory_limit), 1)?;
+        settings.logs_json =
+            is_second("--log-format", self.log_format.or(file.log_format), ["text", "json"])?;
+        settings.logs_details =
+            is_second("--log-level", self.log_level.or(file.log_level), ["info", "debug"])?;
+
+        let maintenance = &mut settings.maintenance;
+        maintenance.defaults = file.table_defaults;
+        maintenance
+            .defaults
+            .extend(self.maintenance.or(file.maintenance).map(|policy| ("tarn.maintenance".into(), policy)));
+        maintenance.threads =
+            self.maintenance_threads.or(file.maintenance_threads).map(|count| count.get().into());
+        maintenance.memory_limit =
+            size("--maintenance-memory", self.maintenance_memory.or(file.maintenance_memory), 16)?;
+        maintenance.bytes_per_second =
+            size("--maintenance-io", self.maintenance_io.or(file.maintenance_io), 1)?
+                .map(|bytes| bytes as u64);
+        for (name, given) in file.queues {
+            let mut queue = Queue::default();
+            let timeout =
+                |text| duration(&format!("the timeout of queue {name}"), Some(text), Duration::ZERO);
+            (queue.tasks, queue.command, queue.timeout) =
+                (given.tasks.map(Into::into), given.command, given.timeout.map(timeout).transpose()?);
+            maintenance.queues.insert(name, queue);
+        }
+        maintenance.check().map_err(|error| error.within("the table service's settings"))?;
         Ok(settings)
+    }
+}
+
+/// The first is the default.
+fn is_second(flag: &str, text: Option<String>, choices: [&str; 2]) -> Result<bool> {
+    match text {
+        Some(text) if !choices.contains(&&*text) => Err(Error::invalid(format!("{flag} cannot be '{text}'"))
+            .with_help(format!("give {}", choices.join(" or ")))),
+        text => Ok(text.as_deref() == Some(choices[1])),
     }
 }
 

@@ -103,6 +103,10 @@ pub(crate) struct Buckets {
 }
 
 impl Buckets {
+    pub(crate) fn cache_counts(&self) -> tarn_table::CacheCounts {
+        self.cache.counts()
+    }
+
     pub(crate) fn new(settings: StorageSettings, runtime: Arc<Runtime>) -> Self {
         Self {
             cache: Arc::new(DiskCache::new(settings.disk_cache_bytes)),

@@ -7,9 +7,11 @@ use std::collections::{HashMap, VecDeque};
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, RwLock};
 
 use bytes::Bytes;
+use tarn_table::CacheCounts;
 
 /// Bounds the index, which is in memory.
 const MAX_ENTRIES: usize = 200_000;
@@ -18,6 +20,8 @@ pub(super) struct DiskCache {
     capacity: u64,
     file: OnceLock<Option<File>>,
     index: RwLock<Index>,
+    hits: AtomicU64,
+    misses: AtomicU64,
 }
 
 /// Positions count all bytes ever written; the file's offset is a position modulo the capacity.
@@ -45,7 +49,15 @@ impl Index {
 
 impl DiskCache {
     pub(super) fn new(capacity: u64) -> Self {
-        Self { capacity, file: OnceLock::new(), index: RwLock::default() }
+        Self { capacity, file: OnceLock::new(), index: RwLock::default(), hits: 0.into(), misses: 0.into() }
+    }
+
+    pub(super) fn counts(&self) -> CacheCounts {
+        let mut counts = CacheCounts::default();
+        (counts.hits, counts.misses) = (self.hits.load(Relaxed), self.misses.load(Relaxed));
+        (counts.bytes, counts.capacity) =
+            (self.index.read().map_or(0, |index| index.end.min(self.capacity)), self.capacity);
+        counts
     }
 
     fn file(&self) -> Option<&File> {
@@ -56,7 +68,11 @@ impl DiskCache {
         let (cache, count) = (self.clone(), ranges.len());
         let found =
             tokio::task::spawn_blocking(move || ranges.iter().map(|range| cache.read(&url, range)).collect());
-        found.await.unwrap_or_else(|_| vec![None; count])
+        let found: Vec<Option<Bytes>> = found.await.unwrap_or_else(|_| vec![None; count]);
+        let hits = found.iter().flatten().count();
+        self.hits.fetch_add(hits as u64, Relaxed);
+        self.misses.fetch_add((count - hits) as u64, Relaxed);
+        found
     }
 
     pub(super) async fn put(self: &Arc<Self>, url: String, parts: Vec<(Range<u64>, Bytes)>) {

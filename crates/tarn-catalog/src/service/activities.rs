@@ -57,6 +57,13 @@ pub(super) struct Lists {
     pub(super) unstored: BTreeMap<i64, Option<(TableName, Action)>>,
 }
 
+impl Activity {
+    /// What it does to which table, if it changes one.
+    pub fn action(&self) -> Option<(&str, &TableName)> {
+        self.action.as_ref().map(|(action, table)| (action.as_str(), table))
+    }
+}
+
 impl Activities {
     /// Ids start from the clock, so that none is used again after a restart.
     pub(super) fn new(now_millis: i64) -> Self {

@@ -64,7 +64,7 @@ fn key(table: &TableName) -> String {
 
 impl Service {
     /// The compaction or expiry after a commit fails no statement, so it is an action of its own.
-    pub(super) fn record_failed_upkeep(&self, table: TableName, error: &Error) {
+    pub fn record_failed_upkeep(&self, table: TableName, error: &Error) {
         let now = self.runtime.now_millis();
         let action = Action {
             action: "maintain".into(),

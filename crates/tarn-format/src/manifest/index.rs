@@ -109,6 +109,11 @@ impl IndexFile {
         Ok(bytes.as_chunks().0.iter().map(|word| i32::from_be_bytes(*word)).collect())
     }
 
+    /// How many rows of each data file are marked as deleted, where the writer has said so.
+    pub fn deleted_rows(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.vectors.iter().filter_map(|place| Some((&*place.data_file, place.cardinality?.try_into().ok()?)))
+    }
+
     pub fn deletion_ranges(&self) -> impl Iterator<Item = DeletionRange> {
         self.vectors.iter().map(|place| {
             let [offset, length] = [place.offset, place.length].map(|number| u64::from(number as u32));

@@ -15,8 +15,8 @@ pub use bundle::write_bundle;
 pub(crate) use database::log_position;
 pub(crate) use files::{FolderValue, Input, find_inputs};
 pub(crate) use options::{Options, TableFilter, lake_name};
-pub use secrets::shown_option;
 pub(crate) use secrets::{masked, masked_text};
+pub use secrets::{resolve as resolve_secrets, shown_option};
 pub use settings::check_source;
 pub(crate) use settings::{Connector, Settings};
 

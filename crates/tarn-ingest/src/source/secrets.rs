@@ -76,7 +76,7 @@ pub(super) fn with_stand_ins(options: &BTreeMap<String, String>) -> BTreeMap<Str
 }
 
 /// The options with their references read, and all that must be masked, longest first.
-pub(super) fn resolve(options: &BTreeMap<String, String>) -> Result<(BTreeMap<String, String>, Vec<String>)> {
+pub fn resolve(options: &BTreeMap<String, String>) -> Result<(BTreeMap<String, String>, Vec<String>)> {
     let (mut resolved, mut secrets) = (BTreeMap::new(), Vec::new());
     for (key, value) in options {
         let (mut text, mut end) = (String::new(), 0);

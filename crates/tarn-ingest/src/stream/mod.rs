@@ -5,6 +5,7 @@
 //! Any error ends the run, and the next starts from what was stored.
 
 mod applier;
+mod exposure;
 mod mapping;
 mod mirror;
 mod monitor;
@@ -26,6 +27,7 @@ use tarn_table::{Error, Result};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use applier::Applier;
+pub use exposure::Exposure;
 pub(crate) use mapping::metadata_name;
 pub use mapping::{Output, Transform};
 pub(crate) use mirror::Evidence;
@@ -169,7 +171,14 @@ impl Feed {
         if let Some(source) =
             source.filter(|source| source.options.get("connector").is_some_and(|name| name == "postgres-cdc"))
         {
-            let release = async { Settings::resolve(source, None)?.connector.release(id).await };
+            let unreachable = |error: Error| match Settings::preview(source, None) {
+                Ok(Some(Settings { connector: Connector::Log(log), .. })) => error
+                    .within("the job's replication slot stays at the source")
+                    .with_help(log.how_to_release(id)),
+                _ => error.within("the job's replication slot stays at the source"),
+            };
+            let release =
+                async { Settings::resolve(source, None).map_err(unreachable)?.connector.release(id).await };
             problems.extend(release.await.err());
         }
         problems

@@ -3,6 +3,7 @@
 //! Look-ups, light statements and heavy ones each queue apart, and heavy ones run on threads of their own. So
 //! however much of one kind there is, the others get their turn.
 
+mod background;
 mod lane;
 mod relations;
 mod results;
@@ -10,10 +11,11 @@ mod statements;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use tarn_catalog::{Catalog, Principal, Service, TableName};
+use tarn_service::Services;
 use tarn_sql::{Session, SqlFunction};
 use tarn_table::{Error, ErrorKind, Result};
 use tokio::runtime::{Builder, Handle, Runtime};
@@ -32,6 +34,7 @@ use lane::Lane;
 pub(crate) struct Engine {
     pub(crate) catalog: Catalog,
     pub(crate) service: Arc<Service>,
+    pub(crate) services: Services,
     /// What a stopping server waits for.
     pub(crate) tasks: TaskTracker,
     /// No more work is taken.
@@ -102,10 +105,16 @@ impl<T> Running<T> {
 }
 
 impl Engine {
-    pub(crate) fn new(catalog: Catalog, functions: &[SqlFunction], settings: ServerSettings) -> Result<Self> {
+    pub(crate) fn new(
+        catalog: Catalog,
+        functions: &[SqlFunction],
+        services: Services,
+        settings: ServerSettings,
+    ) -> Result<Self> {
         let (runtime, mut blank_session) = (catalog.runtime().clone(), Session::new(catalog.clone())?);
         functions.iter().try_for_each(|function| blank_session.register_function(function))?;
         blank_session.limit_query_memory(settings.query_memory_limit.unwrap_or(runtime.memory_limit() / 4));
+        blank_session.attach(services.clone());
         let threads = Builder::new_multi_thread()
             .thread_name("tarn-query")
             .thread_stack_size(crate::STACK_BYTES)
@@ -113,6 +122,7 @@ impl Engine {
             .build();
         Ok(Self {
             service: catalog.service()?.clone(),
+            services,
             catalog,
             tasks: TaskTracker::new(),
             draining: CancellationToken::new(),
@@ -128,31 +138,6 @@ impl Engine {
             ),
             heavy_threads: Some(threads.map_err(|cause| Error::io("start threads", cause))?),
         })
-    }
-
-    /// Runs the warehouse's jobs beside the heavy statements, until the server drains.
-    pub(crate) fn start_jobs(&self) {
-        // Only one server at a time can have a store open, so one that finds its own name has crashed.
-        let store = self.service.store_name();
-        let host = if store.contains("://") {
-            String::new()
-        } else {
-            std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default()
-        };
-        let owner = format!(
-            "{} with the store {}",
-            host.trim(),
-            std::fs::canonicalize(store).map_or(store.into(), |path| path.display().to_string())
-        );
-        let planner = Arc::new(self.blank_session.fork());
-        let jobs = tarn_service::run_jobs(
-            self.catalog.clone(),
-            planner,
-            owner.trim().into(),
-            self.draining.clone(),
-            |error| crate::log(format!("warning: {error}")),
-        );
-        self.tasks.spawn_on(jobs, self.heavy_threads.as_ref().expect("it is not being dropped").handle());
     }
 
     fn check_open(&self) -> Result<()> {
@@ -179,6 +164,7 @@ impl Engine {
             self.service.begin_activity(&caller.principal, caller.protocol, &text, action, cancel.clone());
         let limit = caller.timeout.into_iter().chain((!writes).then_some(self.query_timeout)).min();
         let cancels = (!writes).then(|| cancel.clone().drop_guard());
+        let (protocol, arrived) = (caller.protocol, Instant::now());
         let supervised = async move {
             let in_turn = async {
                 let _slot = (if is_light { &engine.light } else { &engine.heavy })
@@ -191,7 +177,11 @@ impl Engine {
                 })
             };
             let outcome = engine.until_stopped(&cancel, limit, writes, in_turn).await;
-            engine.service.end_activity(id, outcome.as_ref().err());
+            let (failure, took) = (outcome.as_ref().err(), arrived.elapsed());
+            engine.service.end_activity(id, failure);
+            engine.services.metrics.count_statement(protocol, failure, took);
+            let (sql, error) = (&text[..text.floor_char_boundary(2000)], failure.map(Error::message));
+            tracing::debug!(id, protocol, sql, millis = took.as_millis() as u64, error, "statement");
             outcome
         };
         let threads = self
@@ -212,7 +202,7 @@ impl Engine {
         self.start(caller, work, future)?.outcome().await
     }
 
-    /// Runs a look-up on the caller's task. It is too short to be worth listing.
+    /// Runs a look-up on the caller's task. It is too short to be worth listing, and its caller counts it.
     pub(crate) async fn look_up<T>(
         &self,
         caller: &Caller,

@@ -104,8 +104,14 @@ impl Engine {
                 let Some(rows) = session.look_up(&statement).await? else { return Ok(None) };
                 Ok(Some(Batches::of(rows.schema(), rows.try_collect().await?)))
             };
-            if let Some(batches) = self.look_up(caller, Box::pin(whole)).await? {
-                let answer = Answer::Rows(batches);
+            let arrived = std::time::Instant::now();
+            if let Some(found) = self.look_up(caller, Box::pin(whole)).await.transpose() {
+                self.services.metrics.count_statement(
+                    caller.protocol,
+                    found.as_ref().err(),
+                    arrived.elapsed(),
+                );
+                let answer = Answer::Rows(found?);
                 return Ok(Reply {
                     answer,
                     warnings: Vec::new(),

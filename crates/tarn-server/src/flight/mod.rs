@@ -21,7 +21,6 @@ use tonic::transport::server::TcpIncoming;
 use tonic::{Code, Request, Status};
 
 use crate::engine::{Caller, Engine};
-use crate::log;
 
 const CATALOG: &str = "tarn";
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
@@ -41,7 +40,7 @@ pub(crate) async fn serve(listener: TcpListener, engine: Arc<Engine>) {
         .add_routes(routes.into())
         .serve_with_incoming_shutdown(incoming, draining.cancelled_owned());
     if let Err(cause) = server.await {
-        log(format!("error: Flight SQL has stopped: {cause}"));
+        tracing::error!("Flight SQL has stopped: {cause}");
     }
 }
 

@@ -11,12 +11,12 @@ use tarn_table::{Error, ErrorKind, Result};
 use super::{Answer, Api, JsonBody, Parameters, PathParts, Shared};
 use crate::engine::{self, Caller};
 
-fn string(text: &str) -> String {
+pub(super) fn string(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
 
 /// The result's rows as objects.
-async fn run(api: &Api, caller: &Caller, sql: &str) -> Result<Vec<Value>> {
+pub(super) async fn run(api: &Api, caller: &Caller, sql: &str) -> Result<Vec<Value>> {
     let (session, statement) = (api.engine.new_session(None, None).await?, engine::split(sql)?.remove(0));
     let engine::Answer::Rows(mut batches) = api.engine.run(caller, &session, statement).await?.answer else {
         return Ok(Vec::new());

@@ -5,6 +5,7 @@ mod failure;
 mod formats;
 mod guard;
 mod jobs;
+mod monitoring;
 mod request;
 mod rows;
 mod sql;
@@ -68,6 +69,9 @@ pub(crate) async fn serve(listener: TcpListener, engine: Arc<Engine>, deliveries
         .route("/api/v1/jobs/{name}", get(jobs::show).delete(jobs::remove))
         .route("/api/v1/jobs/{name}/log", get(jobs::log))
         .route("/api/v1/jobs/{name}/{action}", post(jobs::act))
+        .route("/api/v1/tasks", get(monitoring::tasks))
+        .route("/api/v1/alerts", get(monitoring::alerts))
+        .route("/metrics", get(monitoring::metrics))
         .route("/api/v1/events", get(events::read))
         .route("/api/v1/webhooks", get(events::list_webhooks).post(events::add_webhook))
         .route("/api/v1/webhooks/{name}", delete(events::remove_webhook))
@@ -75,6 +79,7 @@ pub(crate) async fn serve(listener: TcpListener, engine: Arc<Engine>, deliveries
         .fallback(no_route)
         .layer(middleware::from_fn(guard::identify))
         .route("/healthz", get(health))
+        .layer(middleware::from_fn_with_state(api.clone(), monitoring::count))
         .with_state(api);
     let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
     let server = axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>());

@@ -20,7 +20,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::engine::Engine;
-use crate::{locked, log, random_bytes};
+use crate::{locked, random_bytes};
 
 const DATABASE: &str = "tarn";
 /// Clients choose their catalog queries by it.
@@ -70,7 +70,7 @@ pub(crate) async fn serve(listener: TcpListener, engine: Arc<Engine>) {
                 drop(engine.tasks.spawn(startup::greet(socket, peer, engine.clone(), backends.clone())))
             }
             Err(cause) => {
-                log(format!("warning: cannot accept a connection: {cause}"));
+                tracing::warn!("cannot accept a connection: {cause}");
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
         }

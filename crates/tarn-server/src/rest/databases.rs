@@ -51,6 +51,7 @@ pub(super) async fn alter(target: Target, Body(request): Body<Alter>) -> Answer 
     if updates.keys().chain(&removals).any(|key| key == LOCATION) {
         return Err(Error::invalid(format!("the location of database {name} cannot change")).into());
     }
+    let service = target.engine.services.maintenance.clone();
     let altered = target.change("alter database", async move {
         let mut options = catalog.database(&name).await?.options;
         let (removed, missing): (Vec<_>, Vec<_>) =
@@ -58,7 +59,9 @@ pub(super) async fn alter(target: Target, Body(request): Body<Alter>) -> Answer 
         let answer =
             json!({"removed": removed, "updated": Vec::from_iter(updates.keys()), "missing": missing});
         options.extend(updates);
-        catalog.set_database_options(&name, options).await.map(|()| answer)
+        catalog.set_database_options(&name, options).await?;
+        service.reconsider(&name);
+        Ok(answer)
     });
     Ok(Json(altered.await?))
 }

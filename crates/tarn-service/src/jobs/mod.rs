@@ -53,4 +53,9 @@ impl Job {
 #[async_trait::async_trait]
 pub trait Planner: Send + Sync {
     async fn plan(&self, job: &Job) -> Result<Feed>;
+
+    /// What the job reads, if that still exists.
+    async fn source(&self, job: &Job) -> Result<Option<Source>> {
+        self.plan(job).await.map(|feed| Some(feed.source))
+    }
 }

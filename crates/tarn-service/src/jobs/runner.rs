@@ -227,6 +227,9 @@ impl Slot {
             }
         };
         self.monitor.log("error", &error);
+        if self.status.last_error != Some(error.to_string()) {
+            tracing::warn!(job = self.job.name, "a job failed: {error}");
+        }
         let is_lasting = matches!(
             error.kind(),
             ErrorKind::Invalid | ErrorKind::Unsupported | ErrorKind::Corrupt | ErrorKind::TooLarge

@@ -13,9 +13,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, StringArray};
 use tarn_catalog::DEFAULT_DATABASE;
-use tarn_table::{ErrorKind, Result, SchemaChange, same_name};
+use tarn_table::{Error, ErrorKind, Result, SchemaChange, same_name};
 
-pub(crate) use call::dotted;
+pub(crate) use call::{dotted, takes_table};
 pub use job::job_filter;
 pub(crate) use show::options as show_options;
 
@@ -49,14 +49,16 @@ impl Command {
                 shown(show::names("view_name", &view::names(session, database).await?, like)?)
             }
             Self::ShowCreateView(name) => shown(view::create_statement(session, &name).await?),
-            Self::CreateDatabase { name, if_absent, database } => unless(
-                if_absent,
-                ErrorKind::AlreadyExists,
-                catalog
-                    .create_database_with(&name, database)
-                    .await
-                    .map(|()| done(format!("Created database {name}"))),
-            )?,
+            Self::CreateDatabase { name, if_absent, mut database } => {
+                database.options.extend(session.zone.option_beside(database.options.keys()));
+                let created = catalog.create_database_with(&name, database).await;
+                unless(
+                    if_absent,
+                    ErrorKind::AlreadyExists,
+                    created.map(|()| done(format!("Created database {name}"))),
+                )?
+            }
+            Self::AlterDatabase { name, options } => alter_database(session, &name, options).await?,
             Self::DropDatabase { name, if_present, cascade } => {
                 source::check_unread(session, |source| {
                     source.split('.').next().is_some_and(|database| same_name(database, &name))
@@ -175,6 +177,30 @@ impl Command {
             Self::Call { procedure, arguments } => shown(call::call(session, &procedure, arguments).await?),
         })
     }
+}
+
+async fn alter_database(
+    session: &Session,
+    name: &str,
+    changes: Vec<(String, Option<String>)>,
+) -> Result<Outcome> {
+    let name = session.catalog.find_database(name).await?;
+    if changes.iter().any(|(key, _)| key == "location") {
+        return Err(Error::invalid(format!("the location of database {name} cannot change")));
+    }
+    let mut options = session.catalog.database(&name).await?.options;
+    if let Some((key, zone)) =
+        session.zone.option_beside(changes.iter().filter_map(|(key, value)| value.as_ref().and(Some(key))))
+    {
+        options.entry(key).or_insert(zone);
+    }
+    for (key, value) in changes {
+        options.remove(&key);
+        options.extend(value.map(|value| (key, value)));
+    }
+    session.catalog.set_database_options(&name, options).await?;
+    session.maintenance().into_iter().for_each(|service| service.reconsider(&name));
+    Ok(done(format!("Altered database {name}")))
 }
 
 fn done(message: String) -> Outcome {

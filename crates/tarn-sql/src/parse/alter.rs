@@ -1,4 +1,4 @@
-//! `ALTER TABLE`, in Flink's and Spark's spellings.
+//! `ALTER TABLE` and `ALTER DATABASE`, in Flink's and Spark's spellings.
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_table::{Error, Field, Result, SchemaChange};
@@ -18,17 +18,8 @@ pub(super) fn alter_table(cursor: &mut Cursor) -> Result<Command> {
         () if cursor.take_words("DROP PARTITION") || cursor.take_words("DROP IF EXISTS PARTITION") => {
             return Ok(Command::Truncate { name, partition: partition_values(cursor)? });
         }
-        () if cursor.take_words("SET") => {
-            cursor.take_words("TBLPROPERTIES");
-            cursor
-                .list(option)?
-                .into_iter()
-                .map(|(key, value)| SchemaChange::Option(key, Some(value)))
-                .collect()
-        }
-        () if cursor.take_words("RESET") || cursor.take_words("UNSET TBLPROPERTIES") => {
-            cursor.take_words("IF EXISTS");
-            cursor.list(option_key)?.into_iter().map(|key| SchemaChange::Option(key, None)).collect()
+        () if cursor.is_word(0, "SET|RESET|UNSET") => {
+            option_changes(cursor)?.into_iter().map(|(key, value)| SchemaChange::Option(key, value)).collect()
         }
         () if cursor.take_words("ADD") => each_column(cursor, add)?,
         () if cursor.take_words("DROP") => {
@@ -40,6 +31,23 @@ pub(super) fn alter_table(cursor: &mut Cursor) -> Result<Command> {
         () => return Err(cursor.expected("ADD, DROP, RENAME, MODIFY, ALTER, SET or RESET")),
     };
     Ok(Command::AlterTable { name, changes })
+}
+
+pub(super) fn alter_database(cursor: &mut Cursor) -> Result<Command> {
+    Ok(Command::AlterDatabase { name: cursor.identifier()?, options: option_changes(cursor)? })
+}
+
+fn option_changes(cursor: &mut Cursor) -> Result<Vec<(String, Option<String>)>> {
+    let sets = cursor.take_words("SET");
+    if !sets && !cursor.take_words("RESET|UNSET") {
+        return Err(cursor.expected("SET or RESET"));
+    }
+    cursor.take_words("TBLPROPERTIES|DBPROPERTIES|PROPERTIES");
+    if sets {
+        return cursor.list(|cursor| option(cursor).map(|(key, value)| (key, Some(value))));
+    }
+    cursor.take_words("IF EXISTS");
+    cursor.list(|cursor| Ok((option_key(cursor)?, None)))
 }
 
 /// One column or several, with or without brackets.

@@ -70,6 +70,11 @@ pub(crate) enum Command {
         if_absent: bool,
         database: tarn_catalog::Database,
     },
+    /// `None` removes an option.
+    AlterDatabase {
+        name: String,
+        options: Vec<(String, Option<String>)>,
+    },
     DropDatabase {
         name: String,
         if_present: bool,
@@ -239,6 +244,11 @@ impl Statement {
 
     /// As others may see it: with its secrets masked.
     pub fn shown_text(&self) -> String {
+        let is_channel = |token: &TokenWithSpan| matches!(&token.token, Token::Word(word) if word.value.eq_ignore_ascii_case("create_alert_channel"));
+        if self.first_word() == "call" && self.tokens.iter().any(is_channel) {
+            // Its URL is a secret too, and may be given by position.
+            return "CALL sys.create_alert_channel(...)".into();
+        }
         let may_hold_secrets = ["create", "alter", "call"].contains(&self.first_word().as_str());
         if may_hold_secrets { job::shown_text(&self.tokens) } else { self.text() }
     }
@@ -246,6 +256,16 @@ impl Statement {
     /// In lower case.
     pub fn first_word(&self) -> String {
         self.tokens[0].token.to_string().to_lowercase()
+    }
+
+    /// With each string changed. Whatever it becomes, it stays one string.
+    pub(crate) fn with_strings(mut self, change: impl Fn(&str) -> Result<String>) -> Result<Self> {
+        for token in &mut self.tokens {
+            if let Token::SingleQuotedString(text) = &mut token.token {
+                *text = change(text)?;
+            }
+        }
+        Ok(self)
     }
 
     pub(crate) fn as_point_query(&self) -> Option<PointQuery> {

@@ -39,6 +39,7 @@ fn command(cursor: &mut Cursor) -> Result<Command> {
         () if cursor.take_words("DELETE FROM") => Command::Edit(edit::update_or_delete(cursor, false)?),
         () if cursor.take_words("MERGE INTO") => Command::Edit(edit::merge(cursor)?),
         () if cursor.take_words("ALTER TABLE") => alter::alter_table(cursor)?,
+        () if cursor.take_words("ALTER DATABASE|SCHEMA") => alter::alter_database(cursor)?,
         () if cursor.take_words("TRUNCATE TABLE") || cursor.take_words("TRUNCATE") => Command::Truncate {
             name: cursor.name()?,
             partition: cursor

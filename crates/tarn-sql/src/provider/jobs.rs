@@ -1,8 +1,5 @@
 //! `sys.jobs`, `sys.job_tables` and `sys.job_log`.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{ArrayRef, TimestampMillisecondArray};
 use tarn_catalog::Catalog;
 use tarn_ingest::LogLine;
 use tarn_service::{Job, JobStatus, Jobs};
@@ -10,7 +7,7 @@ use tarn_table::{Predicate, Result};
 
 use super::Relation;
 use super::computed::Columns;
-use super::system::{long, named};
+use super::system::{instant, long, named};
 use crate::command::text_column as text;
 use crate::parse::shown_sql;
 
@@ -27,10 +24,6 @@ impl Relation {
 
 async fn statuses(jobs: Jobs) -> Result<Vec<(Job, JobStatus)>> {
     jobs.statuses().await
-}
-
-fn instants(millis: impl Iterator<Item = Option<i64>>) -> ArrayRef {
-    Arc::new(TimestampMillisecondArray::from_iter(millis).with_timezone("UTC"))
 }
 
 fn describe_jobs(rows: &[(Job, JobStatus)]) -> Columns {
@@ -67,7 +60,7 @@ fn describe_jobs(rows: &[(Job, JobStatus)]) -> Columns {
         ("skipped", count(|status| status.readings.totals.skipped)),
         ("zero_dates", count(|status| status.readings.totals.zero_dates)),
         ("restarts", count(|status| status.restarts)),
-        ("last_commit", instants(rows.iter().map(|(_, status)| status.readings.committed_millis))),
+        ("last_commit", instant(rows, |(_, status)| status.readings.committed_millis)),
         (
             "last_error",
             text(rows, |(_, status)| {
@@ -108,7 +101,7 @@ async fn lines(jobs: Jobs, filter: Predicate) -> Result<Vec<(String, LogLine)>> 
 fn describe_lines(rows: &[(String, LogLine)]) -> Columns {
     vec![
         ("job", text(rows, |(job, _)| Some(job))),
-        ("time", instants(rows.iter().map(|(_, line)| Some(line.time_millis)))),
+        ("time", instant(rows, |(_, line)| Some(line.time_millis))),
         ("level", text(rows, |(_, line)| Some(&line.level))),
         ("message", text(rows, |(_, line)| Some(&line.message))),
     ]

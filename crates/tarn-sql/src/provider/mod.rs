@@ -6,6 +6,8 @@ mod exec;
 mod files;
 mod filter;
 mod jobs;
+mod maintenance;
+mod monitoring;
 mod source;
 mod system;
 mod table;

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, BooleanArray, Int32Array, Int64Array, TimestampMillisecondArray};
+use datafusion::arrow::array::{
+    ArrayRef, BooleanArray, Float64Array, Int32Array, Int64Array, TimestampMillisecondArray,
+};
 use serde_json::json;
 use tarn_table::{
     Datum, Error, FileSummary, ManifestSummary, Predicate, Result, Snapshot, SnapshotId, Table, TableSchema,
@@ -115,6 +117,14 @@ pub(super) fn named(column: usize, value: &str) -> (usize, Datum) {
 
 pub(super) fn long<T>(rows: &[T], value: impl Fn(&T) -> Option<i64>) -> ArrayRef {
     Arc::new(Int64Array::from_iter(rows.iter().map(value)))
+}
+
+pub(super) fn double<T>(rows: &[T], value: impl Fn(&T) -> Option<f64>) -> ArrayRef {
+    Arc::new(Float64Array::from_iter(rows.iter().map(value)))
+}
+
+pub(super) fn instant<T>(rows: &[T], millis: impl Fn(&T) -> Option<i64>) -> ArrayRef {
+    Arc::new(TimestampMillisecondArray::from_iter(rows.iter().map(millis)).with_timezone("UTC"))
 }
 
 fn int<T>(rows: &[T], value: impl Fn(&T) -> i32) -> ArrayRef {

@@ -1,19 +1,17 @@
 //! The tables under `sys`, which describe the whole warehouse. A filter on a database's or a table's
 //! name spares opening the others.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::TimestampMillisecondArray;
 use futures::{StreamExt, TryStreamExt, stream};
 use tarn_catalog::{Activity, Catalog, TableName};
 use tarn_table::{Error, ErrorKind, Predicate, Result, Table, TableSchema};
 
 use super::Relation;
 use super::computed::Columns;
-use super::system::{Partition, Totals, flag, long, named, unknown};
+use super::system::{Partition, Totals, flag, instant, long, named, unknown};
+use crate::Session;
 use crate::command::text_column as text;
 
-const NAMES: [&str; 8] = [
+const NAMES: [&str; 16] = [
     "queries",
     "jobs",
     "job_tables",
@@ -22,10 +20,19 @@ const NAMES: [&str; 8] = [
     "partitions",
     "all_table_options",
     "catalog_options",
+    "table_health",
+    "tasks",
+    "alerts",
+    "alert_rules",
+    "alert_channels",
+    "alert_silences",
+    "metrics",
+    "metric_history",
 ];
 
 impl Relation {
-    pub(crate) fn warehouse(catalog: &Catalog, name: &str) -> Result<Self> {
+    pub(crate) fn warehouse(session: &Session, name: &str) -> Result<Self> {
+        let catalog = &session.catalog;
         match name {
             "queries" => {
                 let service = catalog.service()?.clone();
@@ -36,6 +43,11 @@ impl Relation {
                 )
             }
             "jobs" | "job_tables" | "job_log" => Self::jobs(catalog, name),
+            "table_health" => Self::table_health(session),
+            "tasks" => Self::tasks(session.services()?),
+            "alerts" | "alert_rules" | "alert_channels" | "alert_silences" | "metrics" | "metric_history" => {
+                Self::monitoring(session.services()?, name)
+            }
             "tables" => each_table(catalog, name, describe_table, tables),
             "partitions" | "all_partitions" => each_table(catalog, name, list_partitions, partitions),
             "all_table_options" => each_table(catalog, name, list_options, options),
@@ -63,10 +75,10 @@ impl Relation {
 }
 
 /// The rows that `list` gives for each table, after the table's name.
-fn each_table<T: Send + 'static, F>(
+pub(super) fn each_table<T: Send + 'static, F>(
     catalog: &Catalog,
     name: &str,
-    list: fn(Catalog, TableName) -> F,
+    list: impl Fn(Catalog, TableName) -> F + Clone + Send + Sync + 'static,
     describe: fn(&[(TableName, T)]) -> Columns,
 ) -> Result<Relation>
 where
@@ -74,7 +86,7 @@ where
 {
     let catalog = catalog.clone();
     let list_all = move |filter: Predicate| {
-        let catalog = catalog.clone();
+        let (catalog, list) = (catalog.clone(), list.clone());
         async move {
             let mut names = catalog.all_tables(&|database| filter.admits(&[named(0, database)])).await?;
             names.retain(|name| filter.admits(&[named(0, name.database()), named(1, name.table())]));
@@ -135,11 +147,10 @@ async fn list_partitions(catalog: Catalog, name: TableName) -> Result<Vec<Partit
 }
 
 fn queries(rows: &[Activity]) -> Columns {
-    let started = TimestampMillisecondArray::from_iter_values(rows.iter().map(|query| query.started_millis));
     vec![
         ("id", long(rows, |query| Some(query.id))),
         ("state", text(rows, |query| Some(format!("{:?}", query.state).to_lowercase()))),
-        ("started", Arc::new(started.with_timezone("UTC"))),
+        ("started", instant(rows, |query| Some(query.started_millis))),
         ("principal", text(rows, |query| Some(&query.principal))),
         ("protocol", text(rows, |query| Some(query.protocol))),
         ("statement", text(rows, |query| Some(&query.text))),

@@ -47,7 +47,7 @@ impl Relations<'_> {
                 None if database == FILES => {
                     Relation::files(reference.table(), self.order, self.passthrough.as_ref()).await?
                 }
-                None if database == "sys" => Relation::warehouse(&self.session.catalog, reference.table())?,
+                None if database == "sys" => Relation::warehouse(self.session, reference.table())?,
                 None => self.stored(&reference).await?,
             };
             self.spellings.add_table(self.versions.split(reference.table()).0, &relation.schema);

@@ -17,16 +17,17 @@ pub(super) fn check(table: &Table, live: &LiveFiles, entries: &[ManifestEntry]) 
     let live = || live.values().flatten().map(|entry| &**entry);
     let of_kind = |kind| entries.iter().filter(move |entry| entry.kind == kind);
 
+    let removed: HashSet<_> = of_kind(EntryKind::Delete).map(ManifestEntry::identity).collect();
     let counts: BTreeMap<&BinaryRow, i32> =
         of_kind(EntryKind::Add).map(|entry| (&entry.partition, entry.total_buckets)).collect();
     if live().any(|entry| {
         entry.total_buckets > 0
             && counts.get(&entry.partition).is_some_and(|count| *count > 0 && *count != entry.total_buckets)
+            && !removed.contains(&entry.identity())
     }) {
         return conflict("its number of buckets changed meanwhile".into());
     }
 
-    let removed: HashSet<_> = of_kind(EntryKind::Delete).map(ManifestEntry::identity).collect();
     if !removed.is_empty()
         && live().filter(|entry| removed.contains(&entry.identity())).count() < removed.len()
     {

@@ -16,6 +16,7 @@ mod overwrite;
 mod progress;
 mod publish;
 mod renumber;
+mod reroute;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -28,7 +29,8 @@ pub(crate) use manifests::Output as ManifestOutput;
 pub use overwrite::Overwrite;
 pub(crate) use overwrite::{Removal, Replacement};
 pub use progress::Progress;
-pub(crate) use publish::net_rows;
+pub(crate) use publish::{net_rows, new_bytes};
+pub(crate) use reroute::reroute;
 
 use crate::file::Staging;
 use crate::metadata::{apply_entries, fold_entries};
@@ -119,7 +121,7 @@ impl Change {
         staging: &Staging,
         lock: &mut Option<CommitLock>,
     ) -> Result<Option<Snapshot>> {
-        let outcome = self.commit_in_turn(staging, lock).await;
+        let outcome = self.commit_in_turn(&staging.in_foreground(), lock).await;
         let may_be_named = matches!(outcome, Ok(Some(_)) | Err(Failure { may_have_landed: true, .. }));
         staging.discard_except(|name| may_be_named && self.named.contains(name)).await;
         outcome.map_err(|failure| failure.error)
@@ -161,6 +163,7 @@ impl Change {
             };
             let lists = manifests::write(staging, latest, &delta, self.merges_manifests).await?;
             let snapshot = self.snapshot(&newest, latest, &delta, &lists, index_manifest);
+            let bytes = new_bytes(&delta.entries);
             self.named = delta
                 .entries
                 .into_iter()
@@ -172,6 +175,7 @@ impl Change {
             let was_published = publish::publish(table, &snapshot).await?;
             table.conclude_progress(&snapshot, &self.progress, was_published).await?;
             if was_published {
+                table.tender().inspect(|tender| tender.note_commit(table.name(), self.kind, bytes));
                 return Ok(Some(snapshot));
             }
             table.storage.discard(lists.paths).await;
@@ -205,7 +209,7 @@ impl Change {
         // would lose the values of new columns.
         let rewrites = self.kind == CommitKind::Compact
             || self.replacement.as_ref().is_some_and(|replacement| replacement.base.is_some());
-        if rewrites && newest.schema().id != table.schema().id {
+        if rewrites && newest.layout.differs_for_rewrites(&table.layout) {
             return Err(Error::new(
                 ErrorKind::Conflict,
                 format!("{} was altered while its rows were rewritten", table.name()),
@@ -226,6 +230,9 @@ impl Change {
         if let Some(replacement) = &self.replacement {
             removals = replacement.entries(table, latest, &partitions, &live).await?;
             live = apply_entries(&live, &removals);
+        }
+        if self.kind != CommitKind::Compact {
+            reroute(staging, &live, &mut self.delta).await?;
         }
         conflict::check(table, &live, &self.delta.entries)?;
         if self.kind == CommitKind::Compact {

@@ -1,5 +1,7 @@
 //! The commit point, and the snapshot that appears at it.
 
+use std::collections::HashSet;
+
 use tarn_format::{EntryKind, ManifestEntry, Snapshot, SnapshotId};
 
 use super::manifests::Lists;
@@ -13,6 +15,13 @@ pub(crate) fn net_rows<'a>(entries: impl IntoIterator<Item = &'a ManifestEntry>)
         .into_iter()
         .map(|entry| entry.file.row_count as i64 * if entry.kind == EntryKind::Add { 1 } else { -1 })
         .sum()
+}
+
+/// The size of the files that `entries` add, apart from those that only change level.
+pub(crate) fn new_bytes(entries: &[ManifestEntry]) -> u64 {
+    let (added, removed): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| entry.kind == EntryKind::Add);
+    let removed: HashSet<_> = removed.into_iter().map(|entry| &entry.file.name).collect();
+    added.into_iter().filter(|entry| !removed.contains(&entry.file.name)).map(|entry| entry.file.size).sum()
 }
 
 impl Change {

@@ -43,6 +43,12 @@ impl Markers {
                     && self.is_retained(file.min_sequence))
     }
 
+    /// Whether a compaction would surely drop a marker from this file of markers.
+    pub(super) fn drops_any(self, file: &DataFile) -> bool {
+        !self.aggregates
+            && [file.min_sequence, file.max_sequence].into_iter().any(|number| !self.is_retained(number))
+    }
+
     /// The retractions to keep.
     pub(super) fn kept(self, layout: &Layout, chunk: &Chunk) -> BooleanBuffer {
         BooleanBuffer::collect_bool(chunk.rows, |row| match chunk.kind(row) {

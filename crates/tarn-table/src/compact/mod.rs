@@ -6,7 +6,9 @@
 //! files mean, does it hold the lock throughout.
 
 mod cluster;
+mod grow;
 mod markers;
+mod needs;
 mod plan;
 mod rewrite;
 mod sink;
@@ -16,18 +18,21 @@ use std::collections::BTreeSet;
 use futures::{StreamExt, TryStreamExt, stream};
 use tarn_format::{BinaryRow, CommitKind, EntryKind, Snapshot, SnapshotId};
 
-use crate::commit::{Change, Delta};
+use crate::commit::{Change, Delta, new_bytes};
 use crate::definition::{Clustering, Curve};
 use crate::file::Staging;
 use crate::metadata::{BucketId, LiveFiles, Vectors, apply_entries};
 use crate::scan::partition_matches;
 use crate::{CommitLock, Error, ErrorKind, Predicate, Result, Table};
-use plan::{Extent, Task};
+pub(crate) use grow::GROWTH;
+pub(crate) use needs::{Need, Shape, Thresholds};
+pub(crate) use plan::Extent;
+use plan::Task;
 
 /// A requested compaction starts again this often if others keep beating it.
 const MAX_ATTEMPTS: usize = 20;
 /// How the commit user of a copy-on-write compaction starts, so that writers can count from it.
-const COPY_ON_WRITE: &str = "tarn-full";
+pub(crate) const COPY_ON_WRITE: &str = "tarn-full";
 
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
@@ -36,6 +41,24 @@ pub struct Compacted {
     pub snapshot: Option<SnapshotId>,
     pub files_removed: usize,
     pub files_added: usize,
+    pub(crate) bytes_read: u64,
+    pub(crate) bytes_written: u64,
+}
+
+impl Compacted {
+    pub(crate) fn of(entries: &[tarn_format::ManifestEntry]) -> Self {
+        let of_kind = |kind| entries.iter().filter(move |entry| entry.kind == kind);
+        let size = |kind| of_kind(kind).map(|entry| entry.file.size).sum::<u64>();
+        let bytes_written = new_bytes(entries);
+        Self {
+            snapshot: None,
+            files_removed: of_kind(EntryKind::Delete).count(),
+            files_added: of_kind(EntryKind::Add).count(),
+            // Files that only move are on both sides.
+            bytes_read: (size(EntryKind::Delete) + bytes_written).saturating_sub(size(EntryKind::Add)),
+            bytes_written,
+        }
+    }
 }
 
 impl Table {
@@ -46,7 +69,8 @@ impl Table {
 
     /// Compacts only as far as a writer would: the newer runs of buckets that have too many.
     pub async fn compact_minor(&self, partitions: Option<&Predicate>) -> Result<Compacted> {
-        self.compact_partitions(partitions, Extent::AsNeeded, "tarn").await
+        self.compact_partitions(partitions, Extent::AsNeeded(self.layout.options.compaction_trigger), "tarn")
+            .await
     }
 
     /// Sorts all rows of an append table's matching partitions by `columns`, which are split by commas.
@@ -128,27 +152,11 @@ impl Table {
             return self.compact_partitions(None, Extent::Unsettled, COPY_ON_WRITE).await.map(drop);
         }
         // Promoting its rows has already made room.
-        if self.layout.mode.looks_up {
+        if self.layout.mode.looks_up || touched.is_empty() {
             return Ok(());
         }
-        let compaction = async {
-            let mut live = self
-                .live_files_of(
-                    Some(snapshot),
-                    &touched.iter().map(|bucket| bucket.partition.clone()).collect(),
-                )
-                .await?;
-            live.retain(|bucket, _| touched.contains(bucket));
-            self.compact_buckets(
-                live,
-                &self.vectors(Some(snapshot)).await?,
-                Extent::AsNeeded,
-                "tarn",
-                &mut None,
-            )
-            .await
-        };
-        match compaction.await {
+        let extent = Extent::AsNeeded(self.layout.options.compaction_trigger);
+        match self.compact_some(Some(snapshot), touched, extent, "tarn", &mut None).await {
             Err(error) if error.kind() == ErrorKind::Conflict => Ok(()),
             Err(error)
                 if lost_race(&error)
@@ -160,8 +168,23 @@ impl Table {
         }
     }
 
+    /// One attempt on some buckets, as they are in `snapshot`.
+    pub(crate) async fn compact_some(
+        &self,
+        snapshot: Option<&Snapshot>,
+        buckets: &BTreeSet<BucketId>,
+        extent: Extent<'_>,
+        author: &'static str,
+        lock: &mut Option<CommitLock>,
+    ) -> Result<Compacted> {
+        let partitions = buckets.iter().map(|bucket| bucket.partition.clone()).collect();
+        let mut live = self.live_files_of(snapshot, &partitions).await?;
+        live.retain(|bucket, _| buckets.contains(bucket));
+        self.compact_buckets(live, &self.vectors(snapshot).await?, extent, author, lock).await
+    }
+
     /// Whether `full-compaction.delta-commits` commits may have passed since the last such compaction.
-    async fn is_copy_due(&self, snapshot: &Snapshot) -> Result<bool> {
+    pub(crate) async fn is_copy_due(&self, snapshot: &Snapshot) -> Result<bool> {
         let Some(mut left) = self.layout.mode.full_compaction_commits else { return Ok(false) };
         for id in (1..=snapshot.id.0).rev() {
             match self.snapshot(SnapshotId(id)).await? {
@@ -259,13 +282,8 @@ async fn commit(
     }
     let mut change = Change::new(CommitKind::Compact, delta?);
     change.author = author;
-    let files_added = change.delta.entries.iter().filter(|entry| entry.kind == EntryKind::Add).count();
-    let files_removed = change.delta.entries.len() - files_added;
-    Ok(Compacted {
-        snapshot: change.commit(staging, lock).await?.map(|snapshot| snapshot.id),
-        files_removed,
-        files_added,
-    })
+    let compacted = Compacted::of(&change.delta.entries);
+    Ok(Compacted { snapshot: change.commit(staging, lock).await?.map(|snapshot| snapshot.id), ..compacted })
 }
 
 /// Another compaction replaced the input, and expiry may even have deleted it.

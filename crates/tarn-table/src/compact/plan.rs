@@ -16,8 +16,9 @@ use crate::metadata::{BucketId, Entry, Vectors};
 use crate::{Result, Table};
 
 #[derive(Clone, Copy)]
-pub(super) enum Extent<'a> {
-    AsNeeded,
+pub(crate) enum Extent<'a> {
+    /// The newer runs or small files of the buckets that have this many.
+    AsNeeded(usize),
     /// In full, but only the buckets that were written since their last full compaction.
     Unsettled,
     Full,
@@ -93,7 +94,7 @@ impl Task {
             }
             return Ok(tasks);
         }
-        for file in files.iter().filter(|_| !matches!(extent, Extent::AsNeeded)) {
+        for file in files.iter().filter(|_| !matches!(extent, Extent::AsNeeded(_))) {
             let written_with = table.schema_of(file.schema_id).await?;
             let may_have_ended = layout.lifetime.as_ref().is_some_and(|lifetime| {
                 lifetime.may_end_in(layout, &written_with, file, table.runtime.now_millis())
@@ -103,13 +104,9 @@ impl Task {
         }
         if layout.has_key() {
             let runs = runs(&files);
-            let is_settled = |file: &&DataFile| {
-                file.level
-                    >= layout.options.top_level - i32::from(file.delete_row_count == Some(file.row_count))
-            };
             let count = match extent {
-                Extent::Unsettled if files.iter().all(is_settled) => 0,
-                Extent::AsNeeded => runs_to_merge(layout, &sizes(&runs), layout.options.compaction_trigger),
+                Extent::Unsettled if files.iter().all(|file| is_settled(layout, file)) => 0,
+                Extent::AsNeeded(trigger) => runs_to_merge(layout, &sizes(&runs), trigger),
                 _ => runs.len(),
             };
             return Ok(Vec::from_iter(task.merging(layout, &runs, count)));
@@ -121,7 +118,8 @@ impl Task {
         }
         .cloned();
         let is_stale = |file: &&DataFile| task.stale.contains(&file.name);
-        if let Some(clustering) = task.clustering.as_ref().filter(|_| !matches!(extent, Extent::AsNeeded)) {
+        if let Some(clustering) = task.clustering.as_ref().filter(|_| !matches!(extent, Extent::AsNeeded(_)))
+        {
             let start = format!("{}-", clustering.file_kind(table.schema()));
             let is_done = |file: &&DataFile| {
                 file.name.starts_with(&start) && !is_stale(file) && !matches!(extent, Extent::Clustered(_))
@@ -134,13 +132,7 @@ impl Task {
         }
         let stretches = files.split(|file| is_large(table, file) && !is_stale(file));
         let picked = stretches.map(|small| match extent {
-            Extent::AsNeeded => {
-                &small[..runs_to_merge(
-                    layout,
-                    &small.iter().map(|file| file.size).collect::<Vec<_>>(),
-                    layout.options.compaction_trigger,
-                )]
-            }
+            Extent::AsNeeded(trigger) => small_to_merge(layout, small, trigger),
             _ => small,
         });
         Ok(picked
@@ -222,21 +214,35 @@ impl Task {
     }
 }
 
+/// Whether a file lies where a full compaction puts it.
+pub(super) fn is_settled(layout: &Layout, file: &DataFile) -> bool {
+    file.level >= layout.options.top_level - i32::from(file.delete_row_count == Some(file.row_count))
+}
+
+/// The newest of an append table's neighbouring small files, if there are enough of them.
+pub(super) fn small_to_merge<'a>(
+    layout: &Layout,
+    small: &'a [&'a DataFile],
+    trigger: usize,
+) -> &'a [&'a DataFile] {
+    &small[..runs_to_merge(layout, &Vec::from_iter(small.iter().map(|file| file.size)), trigger)]
+}
+
 /// Newest first.
-fn by_age(entries: &[Entry]) -> Vec<&DataFile> {
+pub(super) fn by_age(entries: &[Entry]) -> Vec<&DataFile> {
     let mut files: Vec<&DataFile> = entries.iter().map(|entry| &entry.file).collect();
     files.sort_by_key(|file| newest_first(file));
     files
 }
 
 /// The level-0 files of one flush share a writer and a sequence number, and are one run.
-fn runs<'a>(files: &'a [&'a DataFile]) -> Vec<&'a [&'a DataFile]> {
+pub(super) fn runs<'a>(files: &'a [&'a DataFile]) -> Vec<&'a [&'a DataFile]> {
     files
         .chunk_by(|a, b| newest_first(a) == newest_first(b) && (a.level > 0 || writer_of(a) == writer_of(b)))
         .collect()
 }
 
-fn sizes(runs: &[&[&DataFile]]) -> Vec<u64> {
+pub(super) fn sizes(runs: &[&[&DataFile]]) -> Vec<u64> {
     runs.iter().map(|run| run.iter().map(|file| file.size).sum()).collect()
 }
 
@@ -251,7 +257,7 @@ pub(super) fn is_large(table: &Table, file: &DataFile) -> bool {
 }
 
 /// How many of the newest runs to merge, given their sizes.
-fn runs_to_merge(layout: &Layout, sizes: &[u64], trigger: usize) -> usize {
+pub(super) fn runs_to_merge(layout: &Layout, sizes: &[u64], trigger: usize) -> usize {
     let options = &layout.options;
     let Some((oldest, newer)) = sizes.split_last().filter(|_| sizes.len() >= trigger) else {
         return 0;

@@ -130,7 +130,7 @@ impl Task {
 
     /// Merges neighbouring level-0 runs into scratch files until few enough are left. Those rows are
     /// written twice, so no more runs are taken than must be.
-    async fn narrow(
+    pub(super) async fn narrow(
         &self,
         staging: &Staging,
         mut section: Section,

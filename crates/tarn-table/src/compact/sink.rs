@@ -17,8 +17,8 @@ use crate::merge::{Chunk, Side, Window, difference};
 /// What becomes of one window.
 pub(super) struct Sorted {
     pub(super) rows: Chunk,
-    markers: Option<Chunk>,
-    changelog: Option<Chunk>,
+    pub(super) markers: Option<Chunk>,
+    pub(super) changelog: Option<Chunk>,
 }
 
 #[derive(Clone)]

@@ -29,8 +29,12 @@ const FIELD_OPTIONS: [&str; 11] = [
 const FAMILIES: [&str; 7] =
     ["parquet.", "orc.", "avro.", "file-index.", "metadata.iceberg.", "commit.callback.", "tag.callback."];
 
+fn own_names() -> impl Iterator<Item = &'static str> {
+    TARN_OPTIONS.into_iter().chain(super::Policy::KEYS)
+}
+
 fn names() -> impl Iterator<Item = &'static str> {
-    include_str!("paimon-options.txt").lines().chain(TARN_OPTIONS)
+    include_str!("paimon-options.txt").lines().chain(own_names())
 }
 
 /// The columns and the setting of `fields.<columns>.<setting>`.
@@ -60,7 +64,8 @@ pub(super) fn check_spelling(key: &str) -> Result<()> {
     match near {
         Some(near) => Err(unknown.with_help(format!("did you mean '{near}'?"))),
         None if key.starts_with("tarn.") => {
-            Err(unknown.with_help(format!("Tarn's own options are {}", TARN_OPTIONS.join(", "))))
+            Err(unknown
+                .with_help(format!("Tarn's own options are {}", Vec::from_iter(own_names()).join(", "))))
         }
         None if key.starts_with("fields.") => {
             Err(unknown.with_help("write it as in 'fields.<time column>.sequence-group'"))

@@ -59,6 +59,11 @@ impl Lifetime {
         Ok((time_to_live.is_some() || filter.is_some()).then_some(Self { time_to_live, filter }))
     }
 
+    /// The time to live. A filter has none.
+    pub(crate) fn millis(&self) -> i64 {
+        self.time_to_live.map_or(i64::MAX, |(_, millis)| millis)
+    }
+
     pub(crate) fn columns(&self) -> Vec<usize> {
         let filtered = self.filter.iter().flat_map(|(_, columns)| columns.iter().copied());
         self.time_to_live.map(|(column, _)| column).into_iter().chain(filtered).collect()

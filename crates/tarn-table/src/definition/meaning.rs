@@ -113,3 +113,17 @@ impl Layout {
         group.map(|group| self.ids(&group.order))
     }
 }
+
+impl Layout {
+    /// Whether files that were rewritten under `other` could lack something. The number of buckets and the table
+    /// service's policy, which change while tables are in use, have no say in that.
+    pub(crate) fn differs_for_rewrites(&self, other: &Self) -> bool {
+        let counts =
+            |(key, _): &(&String, &String)| *key != "bucket" && !super::Policy::KEYS.contains(&key.as_str());
+        let is_fixed = |layout: &Self| matches!(layout.options.buckets, super::BucketMode::Fixed(_));
+        self.schema.id != other.schema.id
+            && (self.schema.fields != other.schema.fields
+                || is_fixed(self) != is_fixed(other)
+                || self.schema.options.iter().filter(counts).ne(other.schema.options.iter().filter(counts)))
+    }
+}

@@ -8,6 +8,7 @@ mod lifetime;
 mod meaning;
 mod mode;
 mod options;
+mod policy;
 mod skipping;
 mod support;
 
@@ -22,7 +23,8 @@ pub(crate) use layout::{Engine, Layout};
 pub(crate) use mode::Changelog;
 pub use options::parse_duration;
 pub(crate) use options::{BucketMode, StatsMode, Stored};
-
+pub(crate) use policy::Favours;
+pub use policy::Policy;
 pub(crate) use skipping::Clustering;
 pub use skipping::Curve;
 

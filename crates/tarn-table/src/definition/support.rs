@@ -172,6 +172,7 @@ pub(super) fn check_altered(before: &Layout, after: &Layout) -> Result<()> {
 
 fn check_new_options(layout: &Layout, stored: Stored<'_>) -> Result<()> {
     refuse_any(stored, NOT_ACTED_ON, "setting ")?;
+    super::Policy::read(&[stored.0])?;
     stored.0.keys().try_for_each(|key| super::skipping::check(&layout.schema, key))?;
     stored.choice("file.compression", &["zstd", "snappy", "gzip", "lz4", "none", "uncompressed"]).map(drop)
 }

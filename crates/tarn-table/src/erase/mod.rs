@@ -123,6 +123,7 @@ impl Table {
         }
         self.storage.write(&path, serde_json::to_vec(&journal).expect("a plain struct")).await?;
         self.forget_versions(true).await?;
+        self.delete_retired(i64::MAX).await?;
         let replacements = rewrite::rewrite_files(&history, affected).await?;
         history.replace(&replacements, &mut receipt).await?;
         self.sweep(&journal, &mut receipt).await?;

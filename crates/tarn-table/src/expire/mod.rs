@@ -6,6 +6,7 @@
 
 mod orphans;
 mod partitions;
+mod retired;
 mod still_read;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -37,7 +38,8 @@ impl Table {
     pub async fn expire_snapshots(&self, retention: &Retention) -> Result<usize> {
         let table = self.reopen_if_altered().await?;
         let expired = table.expire(retention).await?;
-        table.expire_tags(None).await.map(|_| expired)
+        table.expire_tags(None).await?;
+        table.delete_retired(table.runtime.now_millis()).await.map(|_| expired)
     }
 
     pub(crate) async fn expire(&self, retention: &Retention) -> Result<usize> {
@@ -54,7 +56,7 @@ impl Table {
         if self.expirable(&Retention { limit: Some(1), ..retention.clone() }).await?.is_none() {
             return Ok(0);
         }
-        let _lock = self.storage.lock().await?;
+        let lock = self.storage.lock().await?;
         let Some((mut expiring, latest)) = self.expirable(retention).await? else {
             return Ok(0);
         };
@@ -68,6 +70,7 @@ impl Table {
             }
         }
         let mut garbage = self.garbage(&expiring, &latest).await?;
+        self.remember_outside_writer(&expiring).await?;
         let mut expired = 0;
         for snapshot in &expiring[..expiring.len().saturating_sub(1)] {
             let path = self.storage.snapshot_path(snapshot.id)?;
@@ -83,12 +86,36 @@ impl Table {
         if expired > 0 {
             self.storage.write_hint(Hint::Earliest, expiring[expired].id).await;
         }
-        self.storage.discard(garbage).await;
         // It lists folders, which is too much for every commit.
         if expired > 0 && expiring[0].id.0 / 64 != expiring[expired].id.0 / 64 {
             self.prune_progress(expiring[expired].id).await?;
         }
+        let garbage = self.retire(garbage, expiring.get(expired).map_or(0, |kept| kept.time_millis)).await?;
+        // The table service expires many snapshots at once, and writers need not wait while their files go.
+        let _lock = (self.grace_millis == 0).then_some(lock);
+        self.storage.discard(garbage).await;
         Ok(expired)
+    }
+
+    /// How many snapshots are past their retention, and since when the oldest of them is. Consumers may hold them back.
+    pub(crate) async fn overdue_snapshots(
+        &self,
+        earliest: SnapshotId,
+        latest: SnapshotId,
+    ) -> Result<(i64, i64)> {
+        let (options, now_millis) = (&self.layout.options, self.runtime.now_millis());
+        let (retention, count) = (options.snapshot_retention_millis, latest.0 - earliest.0 + 1);
+        let spare = count - options.min_snapshots.min(options.max_snapshots);
+        let Some(second) = self.snapshot(earliest.next()).await?.filter(|_| spare > 0) else {
+            return Ok((0, now_millis));
+        };
+        let by_time = match second.time_millis.saturating_add(retention) <= now_millis {
+            true => self.newest_id_at(now_millis.saturating_sub(retention)).await?.0 - earliest.0,
+            false => 0,
+        };
+        let since =
+            if count > options.max_snapshots { 0 } else { second.time_millis.saturating_add(retention) };
+        Ok((by_time.max(count - options.max_snapshots).clamp(0, spare), since))
     }
 
     async fn is_being_read(&self, snapshot: &Snapshot) -> bool {

@@ -5,9 +5,11 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use object_store::ObjectMeta;
 use object_store::path::Path;
 use tarn_format::{EntryKind, Snapshot};
 
+use crate::storage::absent_as_none;
 use crate::{Error, ErrorKind, Result, Table};
 
 const DAY_MILLIS: i64 = 86_400_000;
@@ -25,9 +27,25 @@ impl Table {
         orphans.retain(|(relative, file)| {
             file.last_modified.timestamp_millis() < cutoff && may_be_orphan(relative)
         });
+        let spare = |orphans: &mut Vec<(_, ObjectMeta)>, named: &HashSet<String>| {
+            orphans.retain(|(_, file)| !file.location.filename().is_some_and(|name| named.contains(name)))
+        };
+        // Most tables have none, and their writers need not wait while that is found out.
+        self.check_writable()?;
+        if let Some(named) = absent_as_none(self.files_in_use().await)? {
+            spare(&mut orphans, &named);
+            if orphans.is_empty() {
+                return Ok(Vec::new());
+            }
+        }
         let _lock = self.lock_history().await?;
-        let named = self.files_in_use().await?;
-        orphans.retain(|(_, file)| !file.location.filename().is_some_and(|name| named.contains(name)));
+        let mut named = self.files_in_use().await?;
+        for (_, list) in
+            self.retired_lists().await?.iter().filter(|(due, _)| *due > self.runtime.now_millis())
+        {
+            named.extend(self.retired_files(list).await?.iter().filter_map(Path::filename).map(Into::into));
+        }
+        spare(&mut orphans, &named);
         for list in orphans
             .iter()
             .filter_map(|(_, file)| file.location.filename())
@@ -58,14 +76,9 @@ impl Table {
             }
         }
         let (files, named) = (self.files_of(gone).await?, self.files_in_use().await?);
-        self.storage
-            .discard(
-                files
-                    .into_iter()
-                    .filter(|path| !path.filename().is_some_and(|name| named.contains(name)))
-                    .collect(),
-            )
-            .await;
+        let unused =
+            files.into_iter().filter(|path| !path.filename().is_some_and(|name| named.contains(name)));
+        self.storage.discard(self.retire(unused.collect(), self.runtime.now_millis()).await?).await;
         Ok(())
     }
 

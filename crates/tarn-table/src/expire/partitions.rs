@@ -9,6 +9,7 @@ use tarn_format::{BinaryRow, CommitKind, Datum, TypeKind};
 use crate::commit::{Change, Delta, Removal, Replacement};
 use crate::definition::{Layout, Stored};
 use crate::file::Staging;
+use crate::metadata::LiveFiles;
 use crate::scan::partition_matches;
 use crate::values::{epoch_millis, to_strftime, wall_clock};
 use crate::{Error, Overwrite, Predicate, Result, Table};
@@ -50,6 +51,36 @@ impl PartitionExpiry {
             format: format.transpose()?,
             most: options.count("partition.expiration-max-num")?.unwrap_or(100) as usize,
         }))
+    }
+
+    /// The partitions to drop, oldest first, and those that give no time.
+    fn sort_out<'a>(
+        &self,
+        table: &Table,
+        live: &'a LiveFiles,
+        options: Stored<'_>,
+    ) -> Result<(Vec<&'a BinaryRow>, Vec<&'a BinaryRow>)> {
+        let (layout, mut times) = (&table.layout, BTreeMap::<&BinaryRow, Option<i64>>::new());
+        for (bucket, entries) in live {
+            let time = match self.by_update {
+                true => entries.iter().filter_map(|entry| entry.file.creation_millis).max(),
+                false => self.time_of(layout, &bucket.partition),
+            };
+            times.entry(&bucket.partition).and_modify(|known| *known = time.max(*known)).or_insert(time);
+        }
+        let is_instant =
+            self.by_update || matches!(layout.kind(layout.partition[0]), TypeKind::TimestampLtz(_));
+        let mut cutoff = table.runtime.now_millis().saturating_sub(self.age_millis);
+        if !is_instant {
+            cutoff = wall_clock(&options.zone(&["tarn.time-zone"])?, cutoff);
+        }
+        let mut expired: Vec<_> =
+            times.iter().filter(|(_, time)| time.is_some_and(|time| time < cutoff)).collect();
+        expired.sort_by_key(|(_, time)| **time);
+        Ok((
+            expired.into_iter().map(|(partition, _)| *partition).take(self.most).collect(),
+            times.iter().filter(|(_, time)| time.is_none()).map(|(partition, _)| *partition).collect(),
+        ))
     }
 
     /// `None` if the values give no time.
@@ -115,37 +146,27 @@ impl Table {
                 .with_help("give expiration_time => '30 d'")
         })?;
         let mut lock = Some(self.lock_history().await?);
-        let mut times: BTreeMap<BinaryRow, Option<i64>> = BTreeMap::new();
-        for (bucket, entries) in
-            self.live_files(self.latest_snapshot().await?.as_ref(), None, |_| true).await?
-        {
-            let time = match policy.by_update {
-                true => entries.iter().filter_map(|entry| entry.file.creation_millis).max(),
-                false => policy.time_of(&self.layout, &bucket.partition),
-            };
-            times.entry(bucket.partition).and_modify(|known| *known = time.max(*known)).or_insert(time);
-        }
-        let is_instant = policy.by_update
-            || matches!(self.layout.kind(self.layout.partition[0]), TypeKind::TimestampLtz(_));
-        let mut cutoff = self.runtime.now_millis().saturating_sub(policy.age_millis);
-        if !is_instant {
-            cutoff = wall_clock(&Stored(&merged).zone(&["tarn.time-zone"])?, cutoff);
-        }
-        let mut expired: Vec<_> =
-            times.iter().filter(|(_, time)| time.is_some_and(|time| time < cutoff)).collect();
-        expired.sort_by_key(|(_, time)| **time);
-        let expired: Vec<&BinaryRow> =
-            expired.into_iter().map(|(partition, _)| partition).take(policy.most).collect();
+        let live = self.live_files(self.latest_snapshot().await?.as_ref(), None, |_| true).await?;
+        let (expired, timeless) = policy.sort_out(self, &live, Stored(&merged))?;
 
         let scope = self.filter_for(expired.iter().copied())?;
         let mut change = Change::new(CommitKind::Overwrite, Delta::default());
         change.replacement =
             Some(Replacement { removal: Removal::Partitions(Overwrite::Matching(scope)), base: None });
         change.commit(&Staging::new(self), &mut lock).await?;
-        Ok((
-            self.folders(expired)?,
-            self.folders(times.iter().filter(|(_, time)| time.is_none()).map(|(partition, _)| partition))?,
-        ))
+        Ok((self.folders(expired)?, self.folders(timeless)?))
+    }
+
+    /// How many partitions have run out, and were last written before the latest `partition.expiration-check-interval`.
+    pub(crate) fn partitions_due(&self, live: &LiveFiles) -> Result<usize> {
+        let policy =
+            self.layout.options.partition_expiry.as_ref().filter(|_| !self.layout.partition.is_empty());
+        let Some(policy) = policy else { return Ok(0) };
+        let (expired, _) = policy.sort_out(self, live, Stored(&self.schema().options))?;
+        let checked = self.runtime.now_millis() / policy.check_millis * policy.check_millis;
+        let fresh = live.values().flatten().filter(|entry| entry.file.creation_millis >= Some(checked));
+        let fresh: BTreeSet<_> = fresh.map(|entry| &entry.partition).collect();
+        Ok(expired.into_iter().filter(|partition| !fresh.contains(partition)).count())
     }
 
     /// Puts Paimon's `_SUCCESS` file, which schedulers wait for, in each partition that matches. Returns

@@ -10,6 +10,7 @@ mod int96;
 mod orc;
 mod parquet_schema;
 mod reader;
+mod spread;
 mod stats;
 mod writer;
 
@@ -17,6 +18,7 @@ pub(crate) use counts::Counters;
 pub use counts::ScanCounts;
 pub(crate) use int96::decode_int96;
 pub(crate) use reader::{FileReader, ReadRequest, row_group_keys};
+pub(crate) use spread::{Spread, Spreader};
 pub(crate) use writer::{DataWriter, Staging};
 
 /// How the footers of our own files start to name their writer.

@@ -36,6 +36,11 @@ impl Staging {
         }
     }
 
+    /// The same files, for work under the table's lock.
+    pub(crate) fn in_foreground(&self) -> Self {
+        Self { table: self.table.in_foreground(), ..self.clone() }
+    }
+
     fn paths(&self) -> std::sync::MutexGuard<'_, Vec<Path>> {
         self.paths.lock().expect("nothing panics under this lock")
     }
@@ -163,6 +168,7 @@ impl DataWriter {
         let table = &self.staging.table;
         let (layout, target) = (table.layout.clone(), Self::target_bytes(table));
         let (chunks, encoder) = (std::mem::take(&mut self.row_group), self.encoder.take());
+        let size_before = encoder.as_ref().map_or(0, |(encoder, _)| encoder.size());
         let (rows, is_indexed, index_bytes) =
             (self.row_group_rows, self.is_indexed, table.runtime.memory.file_bytes());
         (self.row_group_rows, self.row_group_bytes) = (0, 0);
@@ -194,6 +200,9 @@ impl DataWriter {
         });
         let finished;
         (self.encoder, finished) = step.await?;
+        let size = self.encoder.as_ref().map(|(encoder, _)| encoder.size());
+        let size = size.or(finished.as_ref().map(|((bytes, _), _)| bytes.len()));
+        table.runtime.pace(size.unwrap_or(0).saturating_sub(size_before)).await?;
         if let Some(((bytes, mut file), index)) = finished {
             let (name, path) =
                 self.staging.reserve(&self.kind, ".parquet", |name| table.bucket_path(&self.bucket, name))?;

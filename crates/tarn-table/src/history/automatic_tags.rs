@@ -6,7 +6,7 @@ use chrono::{DateTime, NaiveDate};
 use super::Version;
 use crate::definition::Stored;
 use crate::values::wall_clock;
-use crate::{Error, ErrorKind, Result, Table};
+use crate::{Error, ErrorKind, Result, SnapshotId, Table};
 
 const HOUR_MILLIS: i64 = 3_600_000;
 
@@ -76,13 +76,9 @@ impl AutomaticTags {
 }
 
 impl Table {
-    /// Tags the table as it was when the last period ended, unless that is done or it was empty, and deletes the oldest
-    /// such tags beyond their number. Returns the new tag's name.
-    pub async fn create_automatic_tag(&self) -> Result<Option<String>> {
-        let Some(policy) = &self.layout.options.automatic_tags else {
-            return Err(Error::invalid(format!("{} has no automatic tags", self.name()))
-                .with_help("set 'tag.automatic-creation' = 'process-time'"));
-        };
+    /// The automatic tag that is missing, and the snapshot for it.
+    pub(crate) async fn due_tag(&self) -> Result<Option<(String, SnapshotId)>> {
+        let Some(policy) = &self.layout.options.automatic_tags else { return Ok(None) };
         let (Some((name, end)), Some(earliest)) =
             (policy.last_period(self.runtime.now_millis()), self.earliest_snapshot_id().await?)
         else {
@@ -92,9 +88,17 @@ impl Table {
             return Ok(None);
         }
         let id = self.newest_id_at(end - 1).await?;
-        if id < earliest {
-            return Ok(None);
-        }
+        Ok((id >= earliest).then_some((name, id)))
+    }
+
+    /// Tags the table as it was when the last period ended, unless that is done or it was empty, and deletes the oldest
+    /// such tags beyond their number. Returns the new tag's name.
+    pub async fn create_automatic_tag(&self) -> Result<Option<String>> {
+        let Some(policy) = &self.layout.options.automatic_tags else {
+            return Err(Error::invalid(format!("{} has no automatic tags", self.name()))
+                .with_help("set 'tag.automatic-creation' = 'process-time'"));
+        };
+        let Some((name, id)) = self.due_tag().await? else { return Ok(None) };
         let version = Version::Snapshot(id);
         match self.create_expiring_tag(&name, Some(&version), false, policy.retained_millis).await {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(None),

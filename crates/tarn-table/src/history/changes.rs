@@ -220,7 +220,9 @@ impl Table {
         let states = [self.state(from).await?, self.state(to).await?];
         let mut candidates = Vec::new();
         for snapshot in between.iter().flatten() {
-            let is_compaction = snapshot.commit_kind == CommitKind::Compact;
+            // A key's change is told by the bucket that had it before, so keys that moved are candidates in both.
+            let is_compaction = snapshot.commit_kind == CommitKind::Compact
+                && !snapshot.commit_user.starts_with(crate::compact::GROWTH);
             let changes_rows = |entry: &tarn_format::ManifestEntry| {
                 !is_compaction || self.layout.mode.hides_level_0 && entry.file.level == 0
             };

@@ -99,7 +99,7 @@ impl Table {
     }
 
     /// One below the earliest, if even that is later.
-    async fn newest_id_at(&self, millis: i64) -> Result<SnapshotId> {
+    pub(crate) async fn newest_id_at(&self, millis: i64) -> Result<SnapshotId> {
         let mut low = self.earliest_snapshot_id().await?.map_or(0, |id| id.0 - 1);
         let mut high = self.latest_snapshot().await?.map_or(0, |latest| latest.id.0);
         while low < high {

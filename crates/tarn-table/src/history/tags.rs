@@ -119,24 +119,30 @@ impl Table {
 
     /// Deletes the tags whose time is up, and those made before `older_than_millis`. Returns their names.
     pub async fn expire_tags(&self, older_than_millis: Option<i64>) -> Result<Vec<String>> {
+        let has_run_out = self.tag_expiry(older_than_millis).await?;
+        self.delete_tags_where(|tags| tags.retain(&has_run_out)).await
+    }
+
+    /// Tells the tags that have run out.
+    pub(crate) async fn tag_expiry(
+        &self,
+        older_than_millis: Option<i64>,
+    ) -> Result<impl Fn(&Tag) -> bool + use<>> {
         let now_millis = self.runtime.now_millis();
         let written = match older_than_millis {
             Some(_) => self.storage.write_times("tag").await?,
             None => Default::default(),
         };
         let earliest = self.earliest_snapshot_id().await?;
-        self.delete_tags_where(|tags| {
-            tags.retain(|tag| {
-                if let Some(restoring) = tag.name.strip_prefix(RESTORED_IN).and_then(|id| id.parse().ok()) {
-                    return earliest >= Some(SnapshotId(restoring));
-                }
-                let written = written.get(&format!("tag-{}", tag.name)).copied();
-                let created = tag.created_millis.or(written).unwrap_or(now_millis);
-                tag.retained_millis.is_some_and(|retained| created.saturating_add(retained) < now_millis)
-                    || Some(created) < older_than_millis
-            })
+        Ok(move |tag: &Tag| {
+            if let Some(restoring) = tag.name.strip_prefix(RESTORED_IN).and_then(|id| id.parse().ok()) {
+                return earliest >= Some(SnapshotId(restoring));
+            }
+            let written = written.get(&format!("tag-{}", tag.name)).copied();
+            let created = tag.created_millis.or(written).unwrap_or(now_millis);
+            tag.retained_millis.is_some_and(|retained| created.saturating_add(retained) < now_millis)
+                || Some(created) < older_than_millis
         })
-        .await
     }
 
     /// `choose` leaves the tags to delete. The lock is taken only if there are any.

@@ -5,6 +5,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use object_store::path::Path;
 use quick_cache::Weighter;
@@ -24,11 +25,29 @@ impl Weighter<Key, Entry> for ByBytes {
     }
 }
 
-pub(crate) struct FileCache(Cache<Key, Entry, ByBytes>);
+pub(crate) struct FileCache {
+    entries: Cache<Key, Entry, ByBytes>,
+    hits: AtomicU64,
+    misses: AtomicU64,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+#[non_exhaustive]
+pub struct CacheCounts {
+    pub hits: u64,
+    pub misses: u64,
+    pub bytes: u64,
+    pub capacity: u64,
+}
 
 impl FileCache {
     pub(super) fn new(bytes: usize) -> Self {
-        Self(Cache::with_weighter(1024, bytes as u64, ByBytes))
+        Self { entries: Cache::with_weighter(1024, bytes as u64, ByBytes), hits: 0.into(), misses: 0.into() }
+    }
+
+    pub(super) fn counts(&self) -> CacheCounts {
+        let (hits, misses) = (self.hits.load(Relaxed), self.misses.load(Relaxed));
+        CacheCounts { hits, misses, bytes: self.entries.weight(), capacity: self.capacity() }
     }
 
     pub(crate) fn get<T: Any + Send + Sync>(&self, path: &Path) -> Option<Arc<T>> {
@@ -54,20 +73,22 @@ impl FileCache {
     }
 
     pub(crate) fn capacity(&self) -> u64 {
-        self.0.capacity()
+        self.entries.capacity()
     }
 
     pub(crate) fn clear(&self) {
-        self.0.clear();
+        self.entries.clear();
     }
 
     fn find<T: Any + Send + Sync>(&self, key: Key) -> Option<Arc<T>> {
-        self.0.get(&key)?.0.downcast().ok()
+        let found = self.entries.get(&key);
+        (if found.is_some() { &self.hits } else { &self.misses }).fetch_add(1, Relaxed);
+        found?.0.downcast().ok()
     }
 
     fn keep<T: Any + Send + Sync>(&self, key: Key, value: T, bytes: usize) -> Arc<T> {
         let value = Arc::new(value);
-        self.0.insert(key, (value.clone(), bytes));
+        self.entries.insert(key, (value.clone(), bytes));
         value
     }
 }

@@ -3,16 +3,20 @@
 mod cache;
 mod extensions;
 mod memory;
+mod tender;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, RwLock, Weak};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+pub use cache::CacheCounts;
 pub(crate) use cache::FileCache;
 pub(crate) use extensions::Extensions;
 pub use extensions::{MergeFunction, RowFilter};
 pub use memory::parse_size;
 pub(crate) use memory::{MemoryBudget, Reservation};
+pub use tender::{Brake, Tender};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -25,6 +29,11 @@ pub struct Runtime {
     pub(crate) memory: Arc<MemoryBudget>,
     pub(crate) cache: Arc<FileCache>,
     pub(crate) extensions: Extensions,
+    /// How much work is on the pool, or waits for it.
+    computing: Arc<AtomicUsize>,
+    tender: Arc<RwLock<Option<Weak<dyn Tender>>>>,
+    /// Of a runtime for background work: what paces it, and the one that it came from.
+    background: Option<(Arc<Brake>, Arc<Runtime>)>,
 }
 
 #[derive(Default)]
@@ -91,6 +100,9 @@ impl RuntimeBuilder {
             cache: Arc::new(FileCache::new(self.cache_bytes.unwrap_or(memory.cache_bytes()))),
             memory: Arc::new(memory),
             extensions: self.extensions,
+            computing: Arc::default(),
+            tender: Arc::default(),
+            background: None,
         }))
     }
 }
@@ -108,14 +120,66 @@ impl Runtime {
 
     /// One that shares everything but the CPU pool, for short work that must not queue behind long work.
     pub fn with_own_threads(&self) -> Result<Arc<Self>> {
+        self.with_threads(self.threads()).map(Arc::new)
+    }
+
+    /// One with threads and a memory limit of its own. What it does under a table's lock still runs on this one, so that
+    /// writers never wait for its queue or its brake.
+    pub fn for_background(
+        self: &Arc<Self>,
+        threads: usize,
+        memory_limit: usize,
+        brake: Arc<Brake>,
+    ) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
+            memory: Arc::new(MemoryBudget::new(Some(memory_limit))),
+            background: Some((brake, self.clone())),
+            ..self.with_threads(threads)?
+        }))
+    }
+
+    fn with_threads(&self, threads: usize) -> Result<Self> {
+        Ok(Self {
             clock: self.clock.clone(),
             ids: self.ids.clone(),
-            cpu: start_threads(self.threads())?,
+            cpu: start_threads(threads)?,
             memory: self.memory.clone(),
             cache: self.cache.clone(),
             extensions: self.extensions.clone(),
-        }))
+            computing: Arc::default(),
+            tender: self.tender.clone(),
+            background: None,
+        })
+    }
+
+    pub(crate) fn foreground(self: &Arc<Self>) -> &Arc<Self> {
+        self.background.as_ref().map_or(self, |(_, foreground)| foreground)
+    }
+
+    /// Waits until background work may go on after writing so much.
+    pub(crate) async fn pace(&self, bytes: usize) -> Result<()> {
+        match &self.background {
+            Some((brake, _)) => brake.pay(bytes).await,
+            None => Ok(()),
+        }
+    }
+
+    /// It tends the tables of this runtime, and of those made from it, for as long as it lives.
+    pub fn set_tender(&self, tender: Weak<dyn Tender>) {
+        *self.tender.write().expect("nothing panics under this lock") = Some(tender);
+    }
+
+    pub(crate) fn tender(&self) -> Option<Arc<dyn Tender>> {
+        self.tender.read().expect("nothing panics under this lock").as_ref()?.upgrade()
+    }
+
+    /// How many pieces of work are on the CPU pool, or wait for it.
+    pub fn computing(&self) -> usize {
+        self.computing.load(Relaxed)
+    }
+
+    pub fn cache_counts(&self) -> CacheCounts {
+        self.cache.counts()
     }
 
     pub fn memory_limit(&self) -> usize {
@@ -141,9 +205,13 @@ impl Runtime {
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (sender, receiver) = tokio::sync::oneshot::channel();
+        let computing = self.computing.clone();
+        computing.fetch_add(1, Relaxed);
         self.cpu.spawn(move || {
+            let outcome = catch_unwind(AssertUnwindSafe(work));
+            computing.fetch_sub(1, Relaxed);
             // The receiver is gone if the caller was cancelled.
-            let _ = sender.send(catch_unwind(AssertUnwindSafe(work)));
+            let _ = sender.send(outcome);
         });
         match receiver.await {
             Ok(Ok(result)) => result,

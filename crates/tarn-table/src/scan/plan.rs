@@ -39,6 +39,7 @@ impl Scan {
     /// Pins the newest snapshot, which then does not expire while the splits are kept or read. Large merges are cut by key range, to feed `parallelism` readers.
     pub async fn plan(&self, parallelism: usize) -> Result<ScanPlan> {
         self.schema()?;
+        self.table.tender().inspect(|tender| tender.note_scan(self.table.name()));
         let mut plan = self.table.with_latest(|snapshot| self.plan_snapshot(snapshot)).await?;
         plan.splits = self.shard(plan.splits, parallelism).await?;
         Ok(plan)

@@ -99,11 +99,16 @@ impl Storage {
     }
 
     fn on_disk(&self, path: &Path) -> Option<std::path::PathBuf> {
-        Some(
-            self.local_folder
-                .as_ref()?
-                .join(path.as_ref().strip_prefix(self.root.as_ref())?.trim_start_matches('/')),
-        )
+        Some(self.local_folder.as_ref()?.join(self.relative(path)?))
+    }
+
+    /// Below the table's folder.
+    pub(crate) fn relative<'a>(&self, path: &'a Path) -> Option<&'a str> {
+        Some(path.as_ref().strip_prefix(self.root.as_ref())?.trim_start_matches('/'))
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        self.local_folder.is_some()
     }
 
     pub(crate) async fn read(&self, path: &Path) -> Result<Bytes> {

@@ -6,9 +6,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use rayon::prelude::*;
 use tarn_format::{DataFile, EntryKind, FileSource, ManifestEntry};
 
-use super::route::Routes;
+use super::route::{Routed, Routes};
 use super::stored_form::stored_form;
 use super::{TableWriter, removals, sequence};
+use crate::commit::reroute;
 use crate::definition::{Changelog, Layout};
 use crate::file::{DataWriter, Staging};
 use crate::merge::{Chunk, Comparators, Folded, Pick, Sequence, Source, Ties, Window, gather_rows};
@@ -20,14 +21,15 @@ const SMALL_RUN_BYTES: usize = 32 << 20;
 
 impl TableWriter {
     pub(super) async fn flush_chunks(&mut self, chunks: Vec<Chunk>) -> Result<()> {
-        let (staging, table) = (&self.staging, &self.staging.table);
-        let mut routed = self.router.route(table, chunks.clone(), &self.delta.entries).await?;
+        let staging = &self.staging.clone();
+        let (table, mut routed) = (&staging.table, self.route(&chunks).await?);
         let must_settle = !self.only_moves_rows
             && (table.layout.removes_by_group() || removals::meets_markers(table, &routed).await?);
         if must_settle && self.lock.is_none() {
             table.hold_lock(&mut self.lock).await?;
-            routed = self.router.route(table, chunks, &self.delta.entries).await?;
+            routed = self.route(&chunks).await?;
         }
+        drop(chunks);
         let buckets = |bucket: &BucketId| {
             self.router
                 .bucket_count(&table.layout, &routed.live, &bucket.partition)
@@ -71,6 +73,25 @@ impl TableWriter {
         .await?;
         self.delta.entries.extend(as_entries(buffer.write_all(staging, routed.routes).await?));
         Ok(())
+    }
+
+    /// If a partition's number of buckets has changed since an earlier flush, that flush's files move first.
+    async fn route(&mut self, chunks: &[Chunk]) -> Result<Routed> {
+        let table = &self.staging.table;
+        loop {
+            let routed = self.router.route(table, chunks.to_vec(), &self.delta.entries).await?;
+            let entries = || routed.live.values().flatten();
+            let mut neighbours = entries().zip(entries().skip(1));
+            if !neighbours.any(|(a, b)| a.total_buckets != b.total_buckets && a.partition == b.partition) {
+                return Ok(routed);
+            }
+            let partitions = &self.delta.entries.iter().map(|entry| entry.partition.clone()).collect();
+            let live = table
+                .with_latest(|latest| async move { table.live_files_of(latest.as_ref(), partitions).await });
+            if !reroute(&self.staging, &live.await?, &mut self.delta).await? {
+                return Ok(routed);
+            }
+        }
     }
 }
 

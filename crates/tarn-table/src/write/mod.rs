@@ -16,6 +16,7 @@ mod streaming;
 mod upkeep;
 
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use tarn_format::{CommitKind, SnapshotId};
@@ -67,6 +68,8 @@ pub struct Committed {
     unmarked_rows: usize,
     /// It also holds other writers' rows, and `late_rows` counts those too.
     is_shared: bool,
+    /// How long the writer waited for the table service.
+    held_back: Duration,
 }
 
 impl Committed {
@@ -89,7 +92,10 @@ impl Committed {
         let unmarked = (self.unmarked_rows > 0).then(|| {
             "this table can keep no delete markers, so a late row would bring a deleted key back".into()
         });
-        [timeless, late, unmarked, maintenance].into_iter().flatten().collect()
+        let held_back = (!self.held_back.is_zero()).then(|| {
+            "this write was slowed, since compaction is far behind; CALL sys.maintenance_plan says why".into()
+        });
+        [timeless, late, unmarked, maintenance, held_back].into_iter().flatten().collect()
     }
 }
 
@@ -204,7 +210,7 @@ impl TableWriter {
         Ok(())
     }
 
-    /// Publishes all rows at once, synced, and then compacts and expires as needed.
+    /// Publishes all rows at once, synced, and then compacts and expires as needed, unless a table service does.
     pub async fn commit(self) -> Result<Committed> {
         self.commit_from(None, None).await
     }
@@ -220,12 +226,13 @@ impl TableWriter {
         origin: Option<Origin>,
         progress: Option<(&mut Progress, serde_json::Value)>,
     ) -> Result<Committed> {
+        let started = Instant::now();
         if let Err(error) = self.flush().await.and_then(|()| self.check_claims()) {
             self.abort().await;
             return Err(error);
         }
         let table = &self.staging.table;
-        let touched: BTreeSet<BucketId> = self.delta.entries.iter().map(BucketId::of).collect();
+        let mut touched: BTreeSet<BucketId> = self.delta.entries.iter().map(BucketId::of).collect();
         let kind = match self.replacement.as_ref().map(|replacement| &replacement.removal) {
             Some(Removal::Files(entries)) if entries.is_empty() => CommitKind::Append,
             Some(_) => CommitKind::Overwrite,
@@ -239,6 +246,7 @@ impl TableWriter {
             .progress
             .extend(progress.as_ref().map(|(progress, state)| (progress.stream().into(), state.clone())));
         let snapshot = change.commit(&self.staging, &mut self.lock).await?;
+        touched.extend(change.delta.entries.iter().map(BucketId::of));
         match (progress, &snapshot) {
             (Some((progress, state)), Some(snapshot)) => progress.advance(snapshot, state),
             (Some((progress, state)), None) => table.store_progress(progress, state).await?,
@@ -251,6 +259,7 @@ impl TableWriter {
             timeless_rows: self.timeless_rows,
             unmarked_rows: self.unmarked_rows,
             is_shared: false,
+            held_back: Duration::ZERO,
         };
 
         // Also after a replay, since the first attempt may have ended here.
@@ -276,7 +285,10 @@ impl TableWriter {
         }
         drop(self.lock);
         if let Some(snapshot) = snapshot.filter(|_| committed.maintenance_error.is_none()) {
-            committed.maintenance_error = Box::pin(table.maintain(&snapshot, &touched)).await.err();
+            match Box::pin(table.maintain(&snapshot, &touched, started.elapsed())).await {
+                Ok(held_back) => committed.held_back = held_back,
+                Err(error) => committed.maintenance_error = Some(error),
+            }
         }
         Ok(committed)
     }

@@ -80,6 +80,7 @@ impl Committed {
             timeless_rows: writer.timeless_rows,
             unmarked_rows: writer.unmarked_rows,
             is_shared: true,
+            held_back: self.held_back,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! What a writer does for its table after a commit.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use tarn_format::{Snapshot, SnapshotId};
 
@@ -8,11 +9,26 @@ use crate::metadata::BucketId;
 use crate::{Result, Retention, Table};
 
 impl Table {
-    /// A step that fails does not keep the later ones from running.
-    pub(super) async fn maintain(&self, snapshot: &Snapshot, touched: &BTreeSet<BucketId>) -> Result<()> {
+    /// Returns how long a table service held the writer back. A step that fails does not keep the later ones from running.
+    pub(super) async fn maintain(
+        &self,
+        snapshot: &Snapshot,
+        touched: &BTreeSet<BucketId>,
+        took: Duration,
+    ) -> Result<Duration> {
         let table = self.reopen_if_altered().await?;
-        if table.layout.options.write_only {
-            return Ok(());
+        let (write_only, mode) = (table.layout.options.write_only, &table.layout.mode);
+        if let Some(tender) = table.tender()
+            && let Some(held_back) = tender.take_over(&table, took).await
+        {
+            // Copy-on-write promises its full compaction by the time that the write is acknowledged.
+            if mode.full_compaction_commits.is_some() && !write_only {
+                table.compact_as_needed(snapshot, &BTreeSet::new()).await?;
+            }
+            return Ok(held_back);
+        }
+        if write_only {
+            return Ok(Duration::ZERO);
         }
         let compacted = table.compact_as_needed(snapshot, touched).await;
         let partitions = table.expire_partitions_if_due(snapshot).await;
@@ -24,7 +40,7 @@ impl Table {
         if table.expire(&Retention::default()).await? > 0 {
             table.expire_tags(None).await?;
         }
-        compacted.and(partitions)
+        compacted.and(partitions).map(|()| Duration::ZERO)
     }
 
     /// The first commit in each `partition.expiration-check-interval` does it.

@@ -191,3 +191,18 @@ async fn an_emptied_partition_leaves_no_folder_that_names_it() {
     erase(&table).await.unwrap();
     assert_eq!((traces(&lake).await, lake.paths("_SUCCESS").await.len()), (Vec::new(), done - 1));
 }
+
+#[tokio::test]
+async fn erasing_does_not_wait_for_the_grace_period_of_outside_readers() {
+    let lake = Lake::new();
+    let keeps_one = [("snapshot.num-retained.min", "1"), ("snapshot.num-retained.max", "1")];
+    let options = [&keeps_one[..], &[("write-only", "true"), ("file.compression", "none")]].concat();
+    let table = lake.create("id STRING; email STRING", "id", &options).await;
+    for _ in 0..40 {
+        commit(&table, &[json!({"id": KEY, "email": SECRET})]).await;
+    }
+    crate::tending::tend(&table).await;
+    assert!(table.snapshots().await.unwrap().len() < 4 && traces(&lake).await.len() > 40);
+    erase(&table).await.unwrap();
+    assert_eq!(traces(&lake).await, [""; 0]);
+}

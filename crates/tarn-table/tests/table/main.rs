@@ -18,3 +18,4 @@ mod scans;
 mod simulation;
 mod skipping;
 mod support;
+mod tending;

@@ -18,6 +18,8 @@ const STEPS: &[&[&str]] = &[&[
         PRIMARY KEY (scope, write_key), UNIQUE (commit_user, write_key),
         UNIQUE (snapshot_id, commit_user, write_key))",
     "CREATE TABLE IF NOT EXISTS tarn_webhooks (name {key} PRIMARY KEY, delivered BIGINT NOT NULL, webhook {json})",
+], &[
+    "CREATE TABLE IF NOT EXISTS tarn_records (kind {key}, name {key}, record {json}, PRIMARY KEY (kind, name))",
 ]];
 
 pub(super) async fn migrate(connection: &mut Connection) -> Result<()> {

@@ -258,6 +258,19 @@ impl LogSource {
         if self.vendor == Vendor::Postgres { postgres::release(self, job_id).await } else { Ok(()) }
     }
 
+    pub(crate) fn how_to_release(&self, job_id: &str) -> String {
+        postgres::how_to_release(self, job_id)
+    }
+
+    /// `None` for a database that has no slots.
+    pub(crate) async fn slot_bytes(&self, job_id: &str) -> Result<Option<i64>> {
+        if self.vendor == Vendor::Postgres {
+            postgres::slot_bytes(self, job_id).await.map(Some)
+        } else {
+            Ok(None)
+        }
+    }
+
     pub(super) fn position(&self, lanes: &Lanes, details: &Value) -> Option<String> {
         let (position, _) = *lanes.get(LANE)?;
         Some(log_position(self.log_name(details["identity"].as_str()?), position))

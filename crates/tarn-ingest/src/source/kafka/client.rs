@@ -104,29 +104,30 @@ pub(super) fn offsets_in(list: &TopicPartitionList) -> Offsets {
     list.elements().into_iter().filter_map(known).collect()
 }
 
+pub(super) fn configuration(settings: &Kafka, job: &str) -> ClientConfig {
+    let (mut config, name) = (ClientConfig::new(), format!("tarn-{job}"));
+    let defaults = [
+        ("group.id", name.as_str()),
+        ("client.id", &name),
+        ("isolation.level", "read_committed"),
+        ("queued.max.messages.kbytes", "32768"),
+        // By default a full queue stops fetching for a second.
+        ("fetch.queue.backoff.ms", "10"),
+        ("reconnect.backoff.max.ms", "2000"),
+        ("socket.keepalive.enable", "true"),
+    ];
+    let fixed =
+        [("enable.auto.commit", "false"), ("auto.offset.reset", "error"), ("statistics.interval.ms", "1000")];
+    let given = settings.properties.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+    for (key, value) in defaults.into_iter().chain(given).chain(fixed) {
+        config.set(key, value);
+    }
+    config
+}
+
 impl Client {
     pub(super) fn new(settings: &Kafka, job: &str) -> Result<Self> {
-        let (mut config, name) = (ClientConfig::new(), format!("tarn-{job}"));
-        let defaults = [
-            ("group.id", name.as_str()),
-            ("client.id", &name),
-            ("isolation.level", "read_committed"),
-            ("queued.max.messages.kbytes", "32768"),
-            // By default a full queue stops fetching for a second.
-            ("fetch.queue.backoff.ms", "10"),
-            ("reconnect.backoff.max.ms", "2000"),
-            ("socket.keepalive.enable", "true"),
-        ];
-        let fixed = [
-            ("enable.auto.commit", "false"),
-            ("auto.offset.reset", "error"),
-            ("statistics.interval.ms", "1000"),
-        ];
-        let given = settings.properties.iter().map(|(key, value)| (key.as_str(), value.as_str()));
-        for (key, value) in defaults.into_iter().chain(given).chain(fixed) {
-            config.set(key, value);
-        }
-        let mut consumer: BaseConsumer<Context> = config
+        let mut consumer: BaseConsumer<Context> = configuration(settings, job)
             .create_with_context(Context::default())
             .map_err(|cause| Error::invalid(format!("cannot set Kafka up: {cause}")))?;
         let has_messages = Arc::new(Notify::new());

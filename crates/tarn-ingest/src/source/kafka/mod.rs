@@ -1,6 +1,7 @@
 //! Reads Kafka topics. Each partition is a lane, whose offset is stored with the rows.
 
 mod client;
+mod retention;
 mod settings;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -43,7 +43,7 @@ pub(super) enum Begin {
 
 const OFFSETS: &str = "offsets such as 'partition:0,offset:42;topic:t,partition:1,offset:7'";
 
-fn offsets(text: &str) -> Option<Begin> {
+pub(super) fn offsets(text: &str) -> Option<Begin> {
     let one = |entry: &str| {
         let pairs =
             entry.split(',').map(|pair| pair.split_once(':').map(|(key, value)| (key.trim(), value.trim())));

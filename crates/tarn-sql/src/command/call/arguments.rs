@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
+use tarn_catalog::TableName;
 use tarn_table::{Comparison, Error, Predicate, Result, Table, TypeKind, conform, datum_at, parse_duration};
 
 use crate::Session;
@@ -52,6 +53,11 @@ impl Arguments {
 
     pub(super) fn text(&mut self, name: &str) -> Option<String> {
         self.values.remove(name)
+    }
+
+    /// By the parameter's first name.
+    pub(super) fn remaining(&self) -> &BTreeMap<&'static str, String> {
+        &self.values
     }
 
     pub(super) fn required(&mut self, name: &str) -> Result<String> {
@@ -144,6 +150,18 @@ impl Arguments {
 
     pub(super) async fn table(&mut self, session: &Session) -> Result<Table> {
         session.table(&dotted(&self.required("table")?)).await
+    }
+
+    /// The argument `table` as `db.table` or `db.*`. All tables, if it is not given.
+    pub(super) async fn tables(&mut self, session: &Session) -> Result<Vec<TableName>> {
+        let Some(name) = self.text("table") else { return session.catalog.all_tables(&|_| true).await };
+        match name.strip_suffix(".*") {
+            Some(database) => {
+                let database = session.catalog.find_database(database).await?;
+                session.catalog.all_tables(&|name| name == database).await
+            }
+            None => Ok(vec![session.catalog.find_table(&session.table_name(&dotted(&name))?).await?]),
+        }
     }
 
     /// To be called before anything is changed.

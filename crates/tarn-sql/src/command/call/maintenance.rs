@@ -7,7 +7,6 @@ use futures::{StreamExt, stream};
 use tarn_catalog::TableName;
 use tarn_table::{Compacted, Curve, Error, ErrorKind, Predicate, Result, Retention, Table};
 
-use super::arguments::dotted;
 use super::{Arguments, longs};
 use crate::Session;
 use crate::command::text_column;
@@ -60,7 +59,7 @@ async fn compact_and_expire(
 
 /// Works on as many tables at once as there are cores. Those with features that Tarn lacks are passed
 /// over with a warning.
-async fn each_table<T, F: Future<Output = Result<T>>>(
+pub(super) async fn each_table<T, F: Future<Output = Result<T>>>(
     session: &mut Session,
     names: Vec<TableName>,
     work: impl Fn(Table) -> F,
@@ -221,14 +220,12 @@ pub(super) async fn remove_orphan_files(
         ));
     }
     let clean = |table: Table| async move { table.remove_orphan_files(older_than, dry_run).await };
-    let name = arguments.required("table")?;
-    let orphans = match name.strip_suffix(".*") {
-        Some(database) => {
-            let database = session.catalog.find_database(database).await?;
-            let tables = session.catalog.all_tables(&|name| name == database).await?;
+    let orphans = match arguments.remaining().get("table").filter(|name| name.ends_with(".*")) {
+        Some(_) => {
+            let tables = arguments.tables(session).await?;
             each_table(session, tables, clean).await?.into_iter().flat_map(|(_, orphans)| orphans).collect()
         }
-        None => clean(session.table(&dotted(&name)).await?).await?,
+        None => clean(arguments.table(session).await?).await?,
     };
     Ok(RecordBatch::try_from_iter([
         ("file_path", text_column(&orphans, |(path, _)| Some(path))),

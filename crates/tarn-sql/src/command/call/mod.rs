@@ -1,5 +1,6 @@
 //! `CALL sys.<procedure>(...)`, with the names and arguments of Paimon's Flink and Spark procedures.
 
+mod alerts;
 mod arguments;
 mod branches;
 mod erase;
@@ -7,6 +8,7 @@ mod history;
 mod maintenance;
 mod partitions;
 mod server;
+mod tending;
 
 use std::sync::Arc;
 
@@ -49,6 +51,16 @@ const PROCEDURES: &[(&str, &str)] = &[
     ("register_table", "table path"),
     ("repair", "table"),
     ("cancel_query", "id"),
+    ("maintenance_plan", "table"),
+    ("maintain", "table"),
+    ("create_alert_rule", "name query hold every owner severity channels remedy enabled"),
+    ("alter_alert_rule", "name query threshold hold every owner severity channels remedy enabled"),
+    ("drop_alert_rule", "name"),
+    ("create_alert_channel", "name type url secret sender recipients replace"),
+    ("drop_alert_channel", "name"),
+    ("test_alert_channel", "name"),
+    ("silence_alert", "rule duration labels reason"),
+    ("unsilence_alert", "id"),
     ("replay_quarantine", "job"),
     ("apply", "script file dry_run prune"),
     ("erase", "table where dry_run"),
@@ -69,11 +81,10 @@ const PROCEDURES: &[(&str, &str)] = &[
     ),
 ];
 
-pub(super) async fn call(
-    session: &mut Session,
-    procedure: &Name,
-    given: Vec<(Option<String>, Option<String>)>,
-) -> Result<RecordBatch> {
+type Given = Vec<(Option<String>, Option<String>)>;
+
+/// The procedure's own name, and its arguments.
+fn bind(session: &Session, procedure: &Name, given: Given) -> Result<(&'static str, Arguments)> {
     let written = procedure.join(".").to_lowercase();
     let name = written.trim_start_matches("tarn.").strip_prefix("sys.").unwrap_or_default();
     let names = || PROCEDURES.iter().map(|(name, _)| *name);
@@ -82,8 +93,22 @@ pub(super) async fn call(
             .with_help(format!("under sys, there are {}", names().collect::<Vec<_>>().join(", ")))
             .with_suggestion(name, names()));
     };
-    let mut arguments = Arguments::bind(name, parameters, given, &session.zone)?;
-    match *name {
+    Ok((name, Arguments::bind(name, parameters, given, &session.zone)?))
+}
+
+/// Whether a procedure's first argument is a table.
+pub(crate) fn takes_table(procedure: &str) -> bool {
+    PROCEDURES
+        .iter()
+        .any(|(name, parameters)| name.eq_ignore_ascii_case(procedure) && parameters.starts_with("table"))
+}
+
+pub(super) async fn call(session: &mut Session, procedure: &Name, given: Given) -> Result<RecordBatch> {
+    let (name, mut arguments) = bind(session, procedure, given)?;
+    match name {
+        "maintenance_plan" => return tending::plan(session, arguments).await,
+        "maintain" => return Box::pin(tending::maintain(session, arguments)).await,
+        _ if name.contains("alert") => return Box::pin(alerts::call(session, name, arguments)).await,
         "compact_database" => return maintenance::compact_database(session, arguments).await,
         "remove_orphan_files" => return maintenance::remove_orphan_files(session, arguments).await,
         "register_table" => return server::register_table(session, arguments).await,
@@ -99,7 +124,7 @@ pub(super) async fn call(
         _ => {}
     }
     let table = arguments.table(session).await?;
-    match *name {
+    match name {
         "compact" => maintenance::compact(session, &table, arguments).await,
         "rewrite_file_index" => maintenance::rewrite_file_index(session, &table, arguments).await,
         "expire_snapshots" => maintenance::expire_snapshots(&table, arguments).await,
@@ -125,7 +150,7 @@ pub(super) async fn call(
         "delete_tag" => history::delete_tags(&table, arguments).await,
         "reset_consumer" => history::reset_consumer(&table, arguments).await,
         "clear_consumers" => history::clear_consumers(&table, arguments).await,
-        _ => history::rollback(session, &table, arguments, *name == "rollback_to_as_latest").await,
+        _ => history::rollback(session, &table, arguments, name == "rollback_to_as_latest").await,
     }
 }
 

@@ -14,17 +14,17 @@ impl Planner for Session {
     async fn plan(&self, job: &Job) -> Result<Feed> {
         self.plan_job(&mut job.clone()).await
     }
+
+    async fn source(&self, job: &Job) -> Result<Option<Source>> {
+        self.as_in(job)?.source_of(job).await
+    }
 }
 
 impl Session {
     /// A job means the same in every session.
     pub(super) fn as_in(&self, job: &Job) -> Result<Self> {
-        let mut session = self.fork();
-        session.database.clone_from(&job.database);
+        let mut session = self.fork_in(&job.database, &job.time_zone)?;
         session.readable_sources.get_or_insert_default();
-        if session.time_zone() != job.time_zone {
-            session.set_time_zone(&job.time_zone)?;
-        }
         Ok(session)
     }
 

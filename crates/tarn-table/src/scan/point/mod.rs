@@ -42,6 +42,7 @@ impl Scan {
         if let Some((partition, key)) = self.whole_key() {
             let found = self.table.with_latest(|snapshot| self.find(snapshot, &partition, &key)).await?;
             if let Some(found) = found {
+                self.table.tender().inspect(|tender| tender.note_scan(self.table.name()));
                 return Ok(found);
             }
         }

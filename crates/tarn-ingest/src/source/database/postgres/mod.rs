@@ -81,11 +81,22 @@ pub(super) async fn release(source: &LogSource, job_id: &str) -> Result<()> {
         }
         Ok(())
     };
-    remove.await.map_err(|error: Error| {
-        error.with_help(format!(
-            "run SELECT pg_drop_replication_slot('{slot}') there, or its log grows without end"
-        ))
-    })
+    remove.await.map_err(|error: Error| error.with_help(how_to_release(source, job_id)))
+}
+
+pub(super) fn how_to_release(source: &LogSource, job_id: &str) -> String {
+    let (slot, _) = names(source, job_id);
+    format!("run SELECT pg_drop_replication_slot('{slot}') there, or its log grows without end")
+}
+
+/// How much log the server keeps for the job's slot.
+pub(super) async fn slot_bytes(source: &LogSource, job_id: &str) -> Result<i64> {
+    let query = format!(
+        "SELECT coalesce(max(pg_wal_lsn_diff(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() \
+         ELSE pg_current_wal_lsn() END, restart_lsn)), 0) FROM pg_replication_slots WHERE slot_name = {}",
+        string(&names(source, job_id).0)
+    );
+    Ok(Session::connect(&source.endpoint).await?.value(&query).await?.parse().unwrap_or(0))
 }
 
 impl<'a> Postgres<'a> {

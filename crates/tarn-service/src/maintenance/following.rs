@@ -1,0 +1,203 @@
+//! Which tables there are, when each is surveyed, and the tasks that come of it.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use tarn_catalog::{Event, TableName};
+use tarn_table::{Error, ErrorKind, Result};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::watched::{Surveyed, Watched, slot};
+use super::{Maintenance, State, Task, TaskState};
+
+const SURVEYS_AT_ONCE: usize = 4;
+/// While there are no events, as when the store is down, every table is looked at this often.
+const BLIND_INTERVAL: Duration = Duration::from_secs(10);
+
+impl Maintenance {
+    pub(super) async fn follow(&self) {
+        loop {
+            let cursor = self.service.newest_event_id().await;
+            self.list_tables().await;
+            let Ok(mut cursor) = cursor else {
+                sleep(BLIND_INTERVAL).await;
+                continue;
+            };
+            loop {
+                // Asking without cause shows that the store is still there.
+                drop(timeout(BLIND_INTERVAL, self.service.wait_for_event(cursor)).await);
+                let Ok(events) = self.service.events(cursor, 2000).await else { break };
+                cursor = events.last().map_or(cursor, |event| event.id);
+                events.iter().for_each(|event| self.state().hear(event));
+                self.wake.notify_one();
+                sleep(Duration::from_millis(100)).await;
+            }
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    async fn list_tables(&self) {
+        let mut names = Vec::new();
+        // One database that is out of reach must not hold up the others.
+        for database in self.catalog.databases().await.unwrap_or_default() {
+            let tables = self.catalog.tables(&database).await.unwrap_or_default();
+            names.extend(tables.into_iter().map(|table| format!("{database}.{table}")));
+        }
+        let mut state = self.state();
+        names.into_iter().for_each(|name| state.tables.entry(name).or_default().needs_survey = true);
+        state.has_listed = true;
+        self.wake.notify_one();
+    }
+
+    /// Returns when the next is due.
+    pub(super) fn start_surveys(self: &Arc<Self>) -> Instant {
+        let (mut state, now) = (self.state(), Instant::now());
+        let room = SURVEYS_AT_ONCE
+            .saturating_sub(state.tables.values().filter(|table| table.is_being_surveyed).count());
+        let (mut due, mut next) = (Vec::new(), now + super::TICK);
+        for (name, table) in &mut state.tables {
+            match table.survey_due() {
+                Some(time) if time <= now => due.push((!table.may_need_work(), time, name, table)),
+                Some(time) => next = next.min(time),
+                None => {}
+            }
+        }
+        due.sort_by_key(|(is_routine, time, ..)| (*is_routine, *time));
+        for (.., name, table) in due.into_iter().take(room) {
+            (table.is_being_surveyed, table.needs_survey, table.commits) = (true, false, [0; 2]);
+            let (maintenance, name, scans) = (self.clone(), name.clone(), table.scans());
+            tokio::spawn(async move {
+                let survey = AssertUnwindSafe(maintenance.survey(&name, scans)).catch_unwind().await;
+                let bug = |_| Err(Error::new(ErrorKind::Internal, "the survey failed on a bug in Tarn"));
+                maintenance.take_survey(&name, now, survey.unwrap_or_else(bug));
+            });
+        }
+        next
+    }
+
+    /// `None` if there is no such table.
+    pub(super) async fn survey(&self, name: &str, scans: f64) -> Result<Option<Surveyed>> {
+        let Ok(parsed) = TableName::parse(name, "") else { return Ok(None) };
+        let table = match self.catalog.table(&parsed).await {
+            Ok(table) if table.name() == name => table.on(&self.light),
+            Err(error)
+                if self.catalog.find_table(&parsed).await.is_ok() || error.kind() == ErrorKind::Storage =>
+            {
+                return Err(error);
+            }
+            _ => return Ok(None),
+        };
+        let policy = self.catalog.policy(&table, &self.settings.defaults).await?;
+        let health = table.survey(&policy, scans).await?;
+        Ok(Some(Surveyed { health, policy, schema_id: table.schema().id, is_local: table.is_local() }))
+    }
+
+    fn take_survey(&self, name: &str, began: Instant, outcome: Result<Option<Surveyed>>) {
+        let (mut guard, now_millis) = (self.state(), self.now_millis());
+        let State { tables, tasks, .. } = &mut *guard;
+        let Some(table) = tables.get_mut(name) else { return };
+        (table.is_being_surveyed, table.last_survey) = (false, Some((began, began.elapsed())));
+        let is_gone = matches!(outcome, Ok(None));
+        match outcome {
+            Ok(surveyed) => {
+                let schemas =
+                    [&table.surveyed, &surveyed].map(|survey| survey.as_ref().map(|survey| survey.schema_id));
+                // The change may be the remedy.
+                if schemas[0].is_some() && schemas[0] != schemas[1] {
+                    table.rests.clear();
+                    table
+                        .open
+                        .values()
+                        .for_each(|id| _ = tasks.edit(*id).map(|task| task.retry_millis = None));
+                }
+                (table.surveyed, table.problem) = (surveyed, None);
+            }
+            Err(error) => {
+                let is_unsupported = error.kind() == ErrorKind::Unsupported;
+                if !is_unsupported && table.problem.as_ref().is_none_or(|(known, _)| known != error.message())
+                {
+                    tracing::warn!(table = name, "a table cannot be surveyed: {}", error.message());
+                }
+                (table.surveyed, table.problem) = (None, Some((error.message().into(), is_unsupported)));
+            }
+        }
+        if let Some(Surveyed { health, .. }) = &table.surveyed {
+            let now = super::report::pressures(health);
+            table.peaks = std::array::from_fn(|position| table.peaks[position].max(now[position]));
+        }
+        // A survey that a task's end overtook may still want what that task has done.
+        if !table.needs_survey && table.problem.as_ref().is_none_or(|(_, is_unsupported)| *is_unsupported) {
+            plan_tasks(name, table, tasks, now_millis, is_gone);
+        }
+        if is_gone && !table.needs_survey && table.running.is_empty() {
+            tables.remove(name);
+            self.metrics.forget_table(name);
+        }
+        drop(guard);
+        self.surveys.send_replace(());
+        self.wake.notify_one();
+    }
+}
+
+/// Opens a task for each slot that is wanted, and closes those that are not.
+fn plan_tasks(name: &str, table: &mut Watched, tasks: &mut super::Tasks, now_millis: i64, is_gone: bool) {
+    let chores = table.surveyed.as_ref().map_or(&[][..], |last| &last.health.chores);
+    let is_wanted = |wanted: &_| chores.iter().any(|chore| slot(chore) == *wanted);
+    table.rests.retain(|slot, _| is_wanted(slot));
+    for (_, id) in table.open.extract_if(.., |slot, id| !is_wanted(slot) && !table.running.contains_key(id)) {
+        tasks.cancel(id, now_millis, if is_gone { "the table is gone" } else { "it is no longer needed" });
+    }
+    let (Some(last), Some((database, name))) = (&table.surveyed, name.split_once('.')) else { return };
+    for chore in chores {
+        if table.rests.get(&slot(chore)).is_some_and(|rest| rest.until_millis > now_millis) {
+            continue;
+        }
+        let id = *table.open.entry(slot(chore)).or_insert_with(|| tasks.next_id());
+        let task = tasks.all.entry(id).or_insert_with(|| {
+            tasks.unstored.insert(id);
+            Task {
+                id,
+                database: database.into(),
+                table: name.into(),
+                kind: chore.kind,
+                is_heavy: chore.is_heavy(),
+                queue: String::new(),
+                reason: chore.reason.clone(),
+                state: TaskState::Queued,
+                attempts: 0,
+                created_millis: now_millis,
+                started_millis: None,
+                ended_millis: None,
+                retry_millis: None,
+                bytes_read: 0,
+                bytes_written: 0,
+                snapshot_id: None,
+                error: None,
+                log: Vec::new(),
+                waiting: None,
+            }
+        });
+        if task.state != TaskState::Running {
+            task.queue = super::schedule::queue_of(chore, &last.policy).into();
+        }
+    }
+}
+
+impl State {
+    fn hear(&mut self, event: &Event) {
+        let table = self.tables.entry(format!("{}.{}", event.database, event.table)).or_default();
+        table.changed = Instant::now();
+        match event.kind.as_str() {
+            // A task has its table surveyed as it ends.
+            "compacted" if table.running.is_empty() => table.commits[1] = table.commits[1].max(1),
+            "compacted" | "partition_done" => {}
+            "committed" => table.commits[1] += 1,
+            _ => table.needs_survey = true,
+        }
+        if let Some(old) = event.details.get("from").and_then(|name| self.tables.get_mut(name.as_str()?)) {
+            old.needs_survey = true;
+        }
+    }
+}

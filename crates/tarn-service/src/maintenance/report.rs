@@ -1,0 +1,175 @@
+//! What the service says of tables. All of it but the state of tasks can also be had without a server.
+
+use std::collections::BTreeMap;
+
+use tarn_catalog::{Catalog, TableName};
+use tarn_table::{ChoreKind, Health, Policy, Result, Table};
+
+use super::schedule::{outside_window, queue_of};
+use super::watched::slot;
+use super::{Maintenance, TaskState};
+
+/// A fresh survey of a table, or why there can be none.
+#[non_exhaustive]
+pub struct TableHealth {
+    pub name: TableName,
+    pub survey: Result<(Health, Policy)>,
+    /// How often the server has read it, with each read counting half for every hour since.
+    pub scans: Option<f64>,
+}
+
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct PlanLine {
+    pub table: String,
+    /// `None` in a remark on the table.
+    pub kind: Option<ChoreKind>,
+    pub reason: String,
+    pub files: usize,
+    pub bytes: u64,
+    pub value: f64,
+    pub queue: String,
+    pub task: Option<(i64, TaskState)>,
+    pub waiting: Option<String>,
+}
+
+/// A table as the last survey left it, for metrics and alerts.
+pub(crate) struct Reading {
+    pub(crate) table: String,
+    pub(crate) health: Option<Health>,
+    /// By [`Pressure`].
+    pub(crate) peaks: [f64; 3],
+    pub(crate) stale_after_millis: Option<i64>,
+    /// Why it cannot be surveyed, or why a task keeps failing.
+    pub(crate) failure: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Pressure {
+    SortedRuns,
+    ExcessFiles,
+    OverdueSnapshots,
+}
+
+pub(super) fn pressures(health: &Health) -> [f64; 3] {
+    [health.sorted_runs as f64, health.excess_files as f64, health.overdue_snapshots as f64]
+}
+
+impl TableHealth {
+    /// `service` gives its defaults, and what it knows of reads.
+    pub async fn of(catalog: &Catalog, service: Option<&Maintenance>, name: TableName) -> Self {
+        let scans = service
+            .map(|service| service.state().tables.get(&name.to_string()).map_or(0.0, |table| table.scans()));
+        let survey = async {
+            let table = catalog.table(&name).await?;
+            let table = service.map_or(table.clone(), |service| table.on(&service.light));
+            let policy = Self::policy(catalog, service, &table).await?;
+            Ok((table.survey(&policy, scans.unwrap_or(0.0)).await?, policy))
+        };
+        Self { survey: survey.await, name, scans }
+    }
+
+    pub async fn policy(catalog: &Catalog, service: Option<&Maintenance>, table: &Table) -> Result<Policy> {
+        catalog.policy(table, service.map_or(&BTreeMap::new(), |service| &service.settings.defaults)).await
+    }
+
+    /// A line for each chore and each remark, and at least one.
+    pub fn plan(&self, service: Option<&Maintenance>, now_millis: i64) -> Vec<PlanLine> {
+        let table = self.name.to_string();
+        let remark =
+            |reason: &str| PlanLine { table: table.clone(), reason: reason.into(), ..PlanLine::default() };
+        let (health, policy) = match &self.survey {
+            Ok(survey) => survey,
+            Err(error) => return vec![remark(&format!("it cannot be surveyed: {}", error.message()))],
+        };
+        let (state, mut lines, mut seen) = (service.map(Maintenance::state), Vec::new(), Vec::new());
+        let watched = state.as_ref().and_then(|state| state.tables.get(&table));
+        for chore in &health.chores {
+            let open = watched
+                .zip(state.as_ref())
+                .and_then(|(table, state)| state.tasks.all.get(table.open.get(&slot(chore))?));
+            let (task, rest) = (
+                open.filter(|_| !seen.contains(&slot(chore))),
+                watched.and_then(|table| table.rests.get(&slot(chore))),
+            );
+            let waiting = match (task, rest.filter(|rest| rest.until_millis > now_millis)) {
+                _ if service.is_none() => Some("only a server runs tasks; start tarn serve, or CALL sys.maintain".into()),
+                (Some(task), _) => task.waiting.clone(),
+                _ if open.is_some() => Some("it follows the task above".into()),
+                (_, Some(rest)) => Some(match &rest.failure {
+                    Some(cause) => format!("it pauses, since the last such task failed: {cause}"),
+                    None => "it pauses, since the last such task changed nothing; a running query may hold the files".into(),
+                }),
+                _ => outside_window(chore, policy, false, now_millis).or(Some("the table is about to be surveyed".into())),
+            };
+            seen.push(slot(chore));
+            lines.push(PlanLine {
+                kind: Some(chore.kind),
+                files: chore.files,
+                bytes: chore.bytes,
+                value: chore.value,
+                queue: queue_of(chore, policy).into(),
+                task: task.map(|task| (task.id, task.state)),
+                waiting,
+                ..remark(&chore.reason)
+            });
+        }
+        lines.extend(health.remarks.iter().map(|text| remark(text)));
+        lines.extend(lines.is_empty().then(|| remark("nothing is due")));
+        lines
+    }
+}
+
+impl Maintenance {
+    /// Every table that has been surveyed, and whether that is all of them. The peak `taken` starts afresh.
+    pub(crate) fn readings(&self, taken: Option<Pressure>) -> (Vec<Reading>, bool) {
+        let state = &mut *self.state();
+        let is_complete = state.has_listed && state.tables.values().all(|table| table.last_survey.is_some());
+        let mut readings = Vec::new();
+        for (name, table) in state.tables.iter_mut().filter(|(_, table)| table.last_survey.is_some()) {
+            let health = table.surveyed.as_ref().map(|last| last.health.figures());
+            let failing = table
+                .open
+                .values()
+                .filter_map(|id| state.tasks.all.get(id))
+                .filter(|task| task.attempts >= 4);
+            let failing = failing.filter_map(|task| Some((task.kind, task.error.as_ref()?)));
+            let failed =
+                table.rests.iter().filter_map(|((kind, _), rest)| Some((*kind, rest.failure.as_ref()?)));
+            let failure = failing
+                .chain(failed)
+                .next()
+                .map(|(kind, cause)| format!("{} keeps failing: {cause}", kind.name()));
+            let problem = table.problem.as_ref().filter(|(_, is_unsupported)| !is_unsupported);
+            let peaks = table.peaks;
+            if let Some((taken, health)) = taken.zip(health.as_ref()) {
+                table.peaks[taken as usize] = pressures(health)[taken as usize];
+            }
+            readings.push(Reading {
+                table: name.clone(),
+                health,
+                peaks,
+                stale_after_millis: table.surveyed.as_ref().and_then(|last| last.policy.stale_after_millis()),
+                failure: problem.map(|(cause, _)| format!("it cannot be surveyed: {cause}")).or(failure),
+            });
+        }
+        (readings, is_complete)
+    }
+
+    /// How many open tasks each queue has in each state.
+    pub(crate) fn open_tasks(&self) -> BTreeMap<(String, &'static str), usize> {
+        let (state, mut counts) = (self.state(), BTreeMap::new());
+        for queue in self.settings.queues.keys().map(String::as_str).chain([super::settings::DEFAULT_QUEUE]) {
+            counts.extend(["queued", "running", "retrying"].map(|state| ((queue.to_owned(), state), 0)));
+        }
+        for task in state
+            .tables
+            .values()
+            .flat_map(|table| table.open.values())
+            .filter_map(|id| state.tasks.all.get(id))
+        {
+            *counts.entry((task.queue.clone(), task.state.name())).or_default() += 1;
+        }
+        counts
+    }
+}

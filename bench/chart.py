@@ -33,24 +33,24 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _text(x: float, y: float, text: str, attributes: str = "") -> str:
-    return f'<text x="{x:.0f}" y="{y + 13:.0f}"{attributes}>{escape(text)}</text>'
+def text(x: float, y: float, words: str, attributes: str = "") -> str:
+    return f'<text x="{x:.0f}" y="{y + 13:.0f}"{attributes}>{escape(words)}</text>'
 
 
 def _panel(x: int, y: int, title: str, unit: str, figures: list[Figure]) -> list[str]:
-    parts = [_text(x, y, title, ' font-weight="bold" font-size="13"')]
+    parts = [text(x, y, title, ' font-weight="bold" font-size="13"')]
     longest = max(figure.value or 0 for figure in figures) or 1
     for line, figure in enumerate(figures, 1):
         top, left, ours = y + line * LINE, x + LABEL_WIDTH, figure.source == "tarn"
         style = f' fill="{ACCENT}" font-weight="bold"' if ours else ""
-        parts.append(_text(left - 8, top, PEERS[figure.source], f' text-anchor="end"{style}'))
+        parts.append(text(left - 8, top, PEERS[figure.source], f' text-anchor="end"{style}'))
         if figure.value is None:
-            parts.append(_text(left, top, figure.problem, style))
+            parts.append(text(left, top, figure.problem, style))
             continue
         width, fill = max(1, figure.value / longest * BAR_WIDTH), ACCENT if ours else MUTED
         parts += [
             f'<rect x="{left}" y="{top + 3}" width="{width:.1f}" height="12" fill="{fill}"/>',
-            _text(left + width + 6, top, f"{number(figure.value)} {unit}", style),
+            text(left + width + 6, top, f"{number(figure.value)} {unit}", style),
         ]
     return parts
 
@@ -59,14 +59,18 @@ def svg(latest: Latest, rows: int) -> str:
     ran = {peer for peer, size, _ in latest.lines if size == rows}
     peers = [peer for peer in PEERS if peer == "tarn" or peer in ran]
     caption = f"{rows:,} rows. Shorter is faster, and each panel has its own scale."
-    parts, panel_height = [_text(8, 4, caption)], (len(peers) + 2) * LINE
+    parts, panel_height = [text(8, 4, caption)], (len(peers) + 2) * LINE
     for place, (step, title, field) in enumerate(PANELS):
         x, y = 8 + place % 2 * PANEL_WIDTH, 2 * LINE + place // 2 * panel_height
         figures = [latest.figure(peer, rows, step, field) for peer in peers]
         parts += _panel(x, y, f"{step}: {title}", UNITS[field], figures)
     width, height = 2 * PANEL_WIDTH, 2 * LINE + (len(PANELS) + 1) // 2 * panel_height
+    return document("Tarn beside its peers", width, height, parts)
+
+
+def document(title: str, width: int, height: int, parts: list[str]) -> str:
     opening = (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" role="img" '
         f'viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="12" fill="{INK}">'
     )
-    return "\n".join([opening, "<title>Tarn beside its peers</title>", *parts, "</svg>\n"])
+    return "\n".join([opening, f"<title>{title}</title>", *parts, "</svg>\n"])

@@ -64,6 +64,8 @@ if [[ ! -f $home/.stamp || $(<"$home/.stamp") != "$wanted" ]]; then
         "${apt[@]}" update
         (cd "$home/lists" && "${apt[@]}" download "$wanted" && dpkg-deb --extract ./*.deb "$home")
         rm -rf "$home/lists"
+        # The path of its templates is compiled in. It becomes a relative one of the same length.
+        perl -0777 -pi -e 's|/usr/share/prometheus/|usr//share/prometheus/|g' "$home/usr/bin/$wanted"
         ;;
     python)
         python3 -m venv "$home"

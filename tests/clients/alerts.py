@@ -5,7 +5,9 @@ from tools import eventually
 
 
 def call(server, procedure, status=200, **arguments):
-    given = ", ".join(f"{name} => '" + str(value).replace("'", "''") + "'" for name, value in arguments.items())
+    given = ", ".join(
+        f"{name} => '" + str(value).replace("'", "''") + "'" for name, value in arguments.items()
+    )
     sql = f"CALL sys.{procedure}({given})"
     return server.sql(sql) if status == 200 else server.refusal(sql, status)
 

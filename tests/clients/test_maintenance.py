@@ -54,8 +54,7 @@ def test_tiny_commits_leave_few_files_and_raise_no_alert(server):
 
 def test_eight_writers_lose_nothing_to_compaction_and_clustering(server):
     server.sql(f"CREATE TABLE t {SUMS}")
-    server.sql("""CREATE TABLE log (id INT, n INT) WITH ('clustering.incremental' = 'true',
-                  'clustering.columns' = 'n', 'tarn.maintenance' = 'reads')""")
+    server.sql("CREATE TABLE log (id INT, n INT) WITH ('clustering.columns' = 'n')")
 
     def write(writer):
         for n in range(50):
@@ -66,7 +65,10 @@ def test_eight_writers_lose_nothing_to_compaction_and_clustering(server):
     assert server.sql(ROWS) == [[n, 8] for n in range(50)]
     assert server.sql("SELECT count(*), count(DISTINCT id * 50 + n) FROM log") == [[400, 400]]
     done = "SELECT DISTINCT task FROM sys.tasks WHERE snapshot_id > 0 ORDER BY 1"
-    becomes(server, done, [["cluster"], ["minor_compaction"]])
+    becomes(server, done, [["merge_small_files"], ["minor_compaction"]])
+    becomes(
+        server, "SELECT unclustered_bytes < bytes FROM sys.table_health WHERE table_name = 'log'", [[True]]
+    )
 
 
 def test_the_plan_says_why_a_table_waits_and_each_level_of_policy_counts(serve, tmp_path):
@@ -79,7 +81,9 @@ def test_the_plan_says_why_a_table_waits_and_each_level_of_policy_counts(serve, 
     pile_up(server, 7)
     waits(server, f"outside the table's window, {hour:02}:00")
     assert (plan(server)["task"], plan(server)["files"]) == ("minor_compaction", 10)
-    server.sql("ALTER DATABASE default SET ('tarn.maintenance.window' = 'always', 'tarn.maintenance.queue' = 'x')")
+    server.sql(
+        "ALTER DATABASE default SET ('tarn.maintenance.window' = 'always', 'tarn.maintenance.queue' = 'x')"
+    )
     waits(server, "no queue 'x'")
     server.sql("ALTER TABLE t SET ('tarn.maintenance.queue' = 'held')")
     waits(server, "at its quota of 0")
@@ -92,7 +96,9 @@ def test_the_plan_says_why_a_table_waits_and_each_level_of_policy_counts(serve, 
     server.sql("ALTER DATABASE default RESET ('tarn.maintenance.queue')")
     server.sql("ALTER TABLE t RESET ('tarn.maintenance', 'tarn.maintenance.queue')")
     becomes(server, HEALTH.format("sorted_runs, policy, score"), [[1, "balance", 100]])
-    assert "22:00-06:00" in server.refusal("ALTER DATABASE default SET ('tarn.maintenance.window' = 'night')")
+    assert "cannot be 'night'" in server.refusal(
+        "ALTER DATABASE default SET ('tarn.maintenance.window' = 'night')"
+    )
     assert "balance" in server.command("serve", "--maintenance", "fast", code=2).stderr
 
 
@@ -117,7 +123,11 @@ def test_a_command_is_retried_survives_a_crash_and_gets_names_as_they_are(serve,
     time.sleep(0.5)
     server.kill()
     (tmp_path / "mode").write_text("work")
-    becomes(server.start(), "SELECT id, state, attempts >= 3, queue FROM sys.tasks", [[1, "succeeded", True, "spark"]])
+    becomes(
+        server.start(),
+        "SELECT id, state, attempts >= 3, queue FROM sys.tasks",
+        [[1, "succeeded", True, "spark"]],
+    )
     [task] = server.get("tasks")["tasks"]
     assert f"| asked for {name}" in task["log"] and "interrupted" in task["log"] and task["bytes_written"] > 0
     assert server.sql(f"SELECT count(*) FROM `{name}$files`") == [[1]]
@@ -128,7 +138,9 @@ def test_a_huge_rewrite_keeps_no_small_table_waiting(serve):
     huge = Path(server.folder / "huge.csv")
     huge.write_text("id,v\n" + "".join(f"{n},{os.urandom(2000).hex()}\n" for n in range(5000)))
     options = "'bucket' = '1', 'write-only' = 'true', 'file.compression' = 'none'"
-    server.sql(f"CREATE TABLE huge (id INT PRIMARY KEY, v STRING) WITH ({options}, 'tarn.maintenance' = 'off')")
+    server.sql(
+        f"CREATE TABLE huge (id INT PRIMARY KEY, v STRING) WITH ({options}, 'tarn.maintenance' = 'off')"
+    )
     names = [f"t{n}" for n in range(50)]
     server.sql("CREATE DATABASE small WITH ('tarn.maintenance' = 'off')")
     eager = ", 'write-only' = 'true', 'num-sorted-run.compaction-trigger' = '2'"
@@ -136,11 +148,15 @@ def test_a_huge_rewrite_keeps_no_small_table_waiting(serve):
         server.sql(f"CREATE TABLE small.{name} {KEYED.format(eager)}")
         pile_up(server, 3, f"small.{name}")
     server.sql(f"INSERT INTO huge SELECT * FROM '{huge}';" * 3)
-    server.sql("ALTER TABLE huge SET ('tarn.maintenance' = 'reads', 'num-sorted-run.compaction-trigger' = '2')")
+    server.sql(
+        "ALTER TABLE huge SET ('tarn.maintenance' = 'reads', 'num-sorted-run.compaction-trigger' = '2')"
+    )
     state = "SELECT state FROM sys.tasks WHERE table_name = 'huge'"
     becomes(server, state, [["running"]])
     server.sql("ALTER DATABASE small RESET ('tarn.maintenance')")
-    becomes(server, "SELECT count(*) FROM sys.tasks WHERE database_name = 'small' AND snapshot_id > 0", [[50]])
+    becomes(
+        server, "SELECT count(*) FROM sys.tasks WHERE database_name = 'small' AND snapshot_id > 0", [[50]]
+    )
     assert server.sql(state) == [["running"]]
     server.process.terminate()
     assert server.process.wait() == 0
@@ -177,7 +193,7 @@ def test_writers_are_slowed_only_when_far_behind_and_say_so(serve, tmp_path):
         return server.call("POST", "sql", json={"sql": "INSERT INTO t VALUES (1, 1)"}).json().get("warnings")
 
     assert not any(warnings() for _ in range(11))
-    assert "held back" in eventually(warnings)[0]
+    assert "was slowed" in eventually(warnings)[0]
     assert "writers are slowed" in server.log.read_text()
     assert server.sql("SELECT value > 0 FROM sys.metrics WHERE name LIKE '%slowed%'") == [[True]]
 

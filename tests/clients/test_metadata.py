@@ -7,7 +7,6 @@ import itertools
 import json
 import shutil
 import sqlite3
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import urlparse

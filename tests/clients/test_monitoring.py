@@ -20,9 +20,11 @@ def test_metrics_pass_promtool_and_count_what_happened(serve, inbox):
         server.call("GET", path, 404)
     server.connect().execute("SELECT * FROM t WHERE id = 1")
     files_of = "SELECT value FROM sys.metrics WHERE name = 'tarn_table_files'"
-    becomes(server, files_of, [[1], [1]])
+    becomes(server, f"{files_of} AND labels LIKE '%default.a%'", [[1]])
     text = server.call("GET", "/metrics").text
-    checked = subprocess.run([tool("prometheus") / "bin/promtool", "check", "metrics"], input=text, text=True, capture_output=True)
+    checked = subprocess.run(
+        [tool("prometheus") / "bin/promtool", "check", "metrics"], input=text, text=True, capture_output=True
+    )
     assert checked.returncode == 0, checked.stderr
     for line in [
         'tarn_http_requests_total{method="GET",route="/api/v1/tables/{database}/{table}",status="404"} 2',
@@ -36,7 +38,9 @@ def test_metrics_pass_promtool_and_count_what_happened(serve, inbox):
         'tarn_alerts_firing{rule="failing_job"} 0',
     ]:
         assert line in text.splitlines()
-    assert server.sql("SELECT min(value) > 1e6 FROM sys.metric_history WHERE name LIKE '%resident%'") == [[True]]
+    assert server.sql("SELECT min(value) > 1e6 FROM sys.metric_history WHERE name LIKE '%resident%'") == [
+        [True]
+    ]
     server.sql("DROP JOB t; DROP TABLE t")
     eventually(lambda: '"default.t"' not in server.call("GET", "/metrics").text)
     server.kill()
@@ -52,7 +56,16 @@ def test_a_query_rule_holds_fires_runs_its_remedy_and_resolves(server, receiver)
     call(server, "create_alert_channel", name="ops", type="webhook", url=receiver.url)
     query = "SELECT database_name, table_name, files FROM sys.table_health WHERE files > 2"
     remedy = "CALL sys.compact('{database_name}.{table_name}')"
-    call(server, "create_alert_rule", name="r", query=query, every="1 s", hold="1 h", owner="ann", remedy=remedy)
+    call(
+        server,
+        "create_alert_rule",
+        name="r",
+        query=query,
+        every="1 s",
+        hold="1 h",
+        owner="ann",
+        remedy=remedy,
+    )
     labels = {"database_name": "default", "table_name": name}
     becomes(server, "SELECT state, value FROM sys.alerts", [["pending", 3]])
     [[silence]] = call(server, "silence_alert", duration="1 h", labels=f"table_name={name}", reason="known")
@@ -78,7 +91,7 @@ def test_a_rule_that_breaks_keeps_its_alerts_and_is_reported(server):
     server.sql("DROP TABLE t")
     assert "rule r fails" in firing(server, "failing_alerting")["message"]
     firing(server, "r")
-    call(server, "alter_alert_rule", name="r", enabled=False)
+    call(server, "alter_alert_rule", name="r", enabled="false")
     resolves(server, "r")
     resolves(server, "failing_alerting")
 
@@ -103,12 +116,19 @@ def test_wrong_rules_are_refused_with_their_cause(server):
     assert "no query" in call(server, "alter_alert_rule", 400, name="snapshots", query="SELECT 1")
     assert "only a server" in server.beside("SELECT * FROM sys.alerts", code=1).stderr
     call(server, "create_alert_rule", name="r", query="SELECT * FROM generate_series(1, 1001)")
-    becomes(server, "SELECT last_error LIKE '%more than 1000 rows%' FROM sys.alert_rules WHERE name = 'r'", [[True]])
+    becomes(
+        server,
+        "SELECT last_error LIKE '%more than 1000 rows%' FROM sys.alert_rules WHERE name = 'r'",
+        [[True]],
+    )
 
 
 def test_the_rules_on_tables(server):
     held = "'tarn.maintenance' = 'off', 'write-only' = 'true', 'snapshot.time-retained' = '1 ms'"
-    server.sql(f"CREATE TABLE t (n INT) WITH ({held}, 'tarn.stale-after' = '1 s');" + "INSERT INTO t VALUES (1);" * 20)
+    server.sql(
+        f"CREATE TABLE t (n INT) WITH ({held}, 'tarn.stale-after' = '1 s');"
+        + "INSERT INTO t VALUES (1);" * 20
+    )
     server.sql("CREATE TABLE broken (n INT); INSERT INTO broken VALUES (1)")
     manifests = server.folder / "warehouse/default.db/broken/manifest"
     server.kill()

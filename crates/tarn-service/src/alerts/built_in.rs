@@ -1,6 +1,5 @@
 //! The rules that every server has. Those of tables read the table service's last surveys, and cost no request.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -9,6 +8,7 @@ use tarn_catalog::Catalog;
 use tarn_ingest::{Exposure, Phase};
 use tarn_table::{Error, ErrorKind, Result};
 
+use super::growth::{Growth, Growths};
 use super::rule::Verdict;
 use super::{Alerts, Finding, Labels, Rule};
 use crate::maintenance::{Pressure, Reading};
@@ -17,6 +17,7 @@ use crate::{Job, JobState, JobStatus, Jobs, Maintenance, Planner, locked};
 /// So many times past its threshold, a backlog fires without the hold.
 const DIRE: f64 = 5.0;
 const QUARANTINE_WINDOW_MILLIS: i64 = 15 * 60_000;
+const RESTART_WINDOW_MILLIS: i64 = 2 * 60_000;
 const LONGEST_PROBE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy)]
@@ -98,7 +99,7 @@ static ALL: [BuiltIn; 11] = [
         "kafka_retention",
         Check::Source(Exposure::Retention),
         Some(0.5),
-        0,
+        2,
         "a job's oldest unread message has used more of its topic's retention than the threshold",
     ),
     rule(
@@ -150,17 +151,10 @@ fn bad(message: String) -> Seen {
 
 fn over(value: f64, threshold: f64, message: String) -> Seen {
     if value > threshold {
-        Seen::Bad { value: Some(value), message, is_dire: value >= DIRE * threshold }
+        Seen::Bad { value: Some(value), message, is_dire: threshold > 0.0 && value >= DIRE * threshold }
     } else {
         Seen::Fine
     }
-}
-
-/// A job's quarantine: its count when it was last still for a whole window, its count now, and when that last changed.
-struct Growth {
-    before: u64,
-    now: u64,
-    changed_millis: i64,
 }
 
 pub(crate) struct BuiltIns {
@@ -168,9 +162,8 @@ pub(crate) struct BuiltIns {
     maintenance: Arc<Maintenance>,
     planner: Arc<dyn Planner>,
     started_millis: i64,
-    /// By job id, at the last check. `None` before the first.
-    quarantines: Mutex<Option<BTreeMap<String, Growth>>>,
-    restarts: Mutex<BTreeMap<String, u64>>,
+    quarantines: Mutex<Growths>,
+    restarts: Mutex<Growths>,
 }
 
 impl BuiltIns {
@@ -193,7 +186,7 @@ impl BuiltIns {
             (rule.threshold.unwrap_or(0.0), self.catalog.runtime().now_millis(), Verdict::default());
         let jobs = async || Jobs::new(&self.catalog).statuses().await;
         let seen = match built_in.check {
-            Check::Job => self.failing_jobs(jobs().await?),
+            Check::Job => self.failing_jobs(jobs().await?, now_millis),
             Check::Quarantine => self.quarantines(jobs().await?, threshold, now_millis),
             Check::Source(exposure) => {
                 self.sources(jobs().await?, exposure, threshold, &mut verdict.error).await
@@ -206,7 +199,7 @@ impl BuiltIns {
                 verdict.is_partial = !is_complete;
                 readings
                     .iter()
-                    .map(|reading| (reading.table.clone(), table(check, reading, threshold, now_millis)))
+                    .map(|reading| (reading.table.clone(), table(check, reading, threshold)))
                     .collect()
             }
         };
@@ -223,21 +216,21 @@ impl BuiltIns {
         Ok(verdict)
     }
 
-    fn failing_jobs(&self, jobs: Vec<(Job, JobStatus)>) -> Vec<(String, Seen)> {
-        let now = jobs.iter().map(|(job, status)| (job.id.clone(), status.restarts)).collect();
-        let before = std::mem::replace(&mut *locked(&self.restarts), now);
+    fn failing_jobs(&self, jobs: Vec<(Job, JobStatus)>, now_millis: i64) -> Vec<(String, Seen)> {
+        let mut restarts = locked(&self.restarts);
+        Growth::follow(&mut restarts, &jobs, |status| status.restarts, RESTART_WINDOW_MILLIS, now_millis);
         let see = |(job, status): (Job, JobStatus)| {
             let (name, cause) = (&job.name, status.last_error.as_deref().unwrap_or_default());
             let paused =
                 status.readings.tables.iter().find_map(|(table, reason)| Some((table, reason.as_ref()?)));
             // Between two failures it may be running.
-            let has_restarted = before.get(&job.id).is_some_and(|before| *before < status.restarts);
+            let is_looping = restarts.as_ref().is_some_and(|restarts| restarts[&job.id].added() >= 3);
             let lasting = |message| Seen::Bad { value: None, message, is_dire: true };
             let seen = match (status.state, paused) {
                 (JobState::Pending, _) => Seen::Unknown,
                 (JobState::Stopped | JobState::Finished, _) => Seen::Fine,
                 (JobState::Failed, _) => lasting(format!("job {name} has failed: {cause}")),
-                (state, _) if state == JobState::Retrying || has_restarted => {
+                (state, _) if state == JobState::Retrying || is_looping => {
                     bad(format!("job {name} keeps restarting: {cause}"))
                 }
                 (_, Some((table, reason))) => lasting(format!("job {name} has paused {table}: {reason}")),
@@ -256,23 +249,16 @@ impl BuiltIns {
         now_millis: i64,
     ) -> Vec<(String, Seen)> {
         let mut kept = locked(&self.quarantines);
-        let (is_first, mut earlier) = (kept.is_none(), kept.take().unwrap_or_default());
-        let kept = kept.insert(BTreeMap::new());
+        Growth::follow(
+            &mut kept,
+            &jobs,
+            |status| status.readings.totals.quarantined,
+            QUARANTINE_WINDOW_MILLIS,
+            now_millis,
+        );
         let see = |(job, status): (Job, JobStatus)| {
-            let count = status.readings.totals.quarantined;
-            let start = if is_first { count } else { 0 };
-            let mut growth = earlier.remove(&job.id).unwrap_or(Growth {
-                before: start,
-                now: start,
-                changed_millis: now_millis,
-            });
-            if count != growth.now {
-                growth = Growth { before: growth.before.min(count), now: count, changed_millis: now_millis };
-            } else if now_millis - growth.changed_millis >= QUARANTINE_WINDOW_MILLIS {
-                growth.before = count;
-            }
-            let added = count - growth.before;
-            kept.insert(job.id, growth);
+            let (count, added) =
+                (status.readings.totals.quarantined, kept.as_ref().map_or(0, |kept| kept[&job.id].added()));
             let seen = match over(
                 added as f64,
                 threshold,
@@ -348,7 +334,7 @@ impl BuiltIns {
     }
 }
 
-fn table(check: Check, reading: &Reading, threshold: f64, now_millis: i64) -> Seen {
+fn table(check: Check, reading: &Reading, threshold: f64) -> Seen {
     let name = &reading.table;
     match (check, &reading.health) {
         (Check::Maintenance, _) => {
@@ -362,13 +348,13 @@ fn table(check: Check, reading: &Reading, threshold: f64, now_millis: i64) -> Se
             let peak = reading.peaks[pressure as usize];
             over(peak, threshold, format!("{name} has {peak} {what}"))
         }
-        (_, Some(health)) => match health.written_millis.zip(reading.stale_after_millis) {
-            Some((written, limit)) => {
-                let seconds = (now_millis - written) / 1000;
+        _ => match reading.silence_millis {
+            Some((millis, limit)) => {
+                let seconds = millis as f64 / 1000.0;
                 over(
-                    seconds as f64,
+                    seconds,
                     limit as f64 / 1000.0,
-                    format!("{name} has not been written for {seconds} s"),
+                    format!("{name} has not been written for {seconds:.0} s"),
                 )
             }
             None => Seen::Fine,

@@ -22,6 +22,8 @@ pub(super) fn headline(alert: &Alert) -> String {
 fn text(alerts: &[&Alert]) -> String {
     // DingTalk can ask for a keyword in each message, and this is one.
     let mut text = String::from("Tarn");
+    let mut alerts = alerts.to_vec();
+    alerts.sort_by_key(|alert| (alert.severity != "critical", alert.severity == "info"));
     for (shown, alert) in alerts.iter().enumerate() {
         // Angle brackets would mention people.
         let line = headline(alert).replace('<', "＜");

@@ -146,7 +146,14 @@ impl Alerts {
             {
                 let (rule, id, labels, sql) = (rule.clone(), alert.id, alert.labels.clone(), sql.clone());
                 started.tasks.spawn(async move {
-                    Ended::Remedy(id, surviving_bugs(sql.remedy(&rule, &labels)).await)
+                    loop {
+                        match surviving_bugs(sql.remedy(&rule, &labels)).await {
+                            Err(error) if error.kind() == ErrorKind::Busy => {
+                                sleep(Duration::from_secs(10)).await
+                            }
+                            outcome => return Ended::Remedy(id, outcome),
+                        }
+                    }
                 });
             }
         }

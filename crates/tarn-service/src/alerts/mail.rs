@@ -3,6 +3,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use lettre::address::Envelope;
 use lettre::message::header::ContentType;
 use lettre::message::{Mailbox, MessageBuilder};
 use lettre::transport::smtp::authentication::Credentials;
@@ -81,6 +82,25 @@ pub(super) async fn send(
     }
     let (transport, message) =
         (transport.build::<Tokio1Executor>(), message(channel, alerts).map_err(|cause| cause.to_string())?);
-    let sent = tokio::time::timeout(Duration::from_secs(30), transport.send(message)).await;
-    sent.map_err(|_| "the mail server does not answer")?.map(drop).map_err(|cause| cause.to_string())
+    let (envelope, bytes) = (message.envelope(), message.formatted());
+    let sending = async {
+        let refusal = match transport.send_raw(envelope, &bytes).await {
+            Err(refusal) if refusal.is_permanent() && envelope.to().len() > 1 => refusal,
+            outcome => return outcome.map(drop),
+        };
+        // One mailbox that is gone must not keep the mail from the others.
+        let mut has_arrived = false;
+        for alone in
+            envelope.to().iter().flat_map(|to| Envelope::new(envelope.from().cloned(), vec![to.clone()]))
+        {
+            has_arrived |= transport.send_raw(&alone, &bytes).await.is_ok();
+        }
+        if !has_arrived {
+            return Err(refusal);
+        }
+        tracing::warn!(channel = channel.name, "a recipient of alerts is refused: {refusal}");
+        Ok(())
+    };
+    let sent = tokio::time::timeout(Duration::from_secs(60), sending).await;
+    sent.map_err(|_| "the mail server does not answer")?.map_err(|cause| cause.to_string())
 }

@@ -9,6 +9,7 @@ mod channel;
 mod chat;
 mod checking;
 mod delivery;
+mod growth;
 mod mail;
 mod rule;
 

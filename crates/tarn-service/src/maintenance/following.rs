@@ -13,6 +13,8 @@ use super::watched::{Surveyed, Watched, slot};
 use super::{Maintenance, State, Task, TaskState};
 
 const SURVEYS_AT_ONCE: usize = 4;
+/// A survey that nothing calls for lets the others pass for so long.
+const ROUTINE_DELAY: Duration = Duration::from_secs(30);
 /// While there are no events, as when the store is down, every table is looked at this often.
 const BLIND_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -20,12 +22,17 @@ impl Maintenance {
     pub(super) async fn follow(&self) {
         loop {
             let cursor = self.service.newest_event_id().await;
-            self.list_tables().await;
+            self.list_tables(true).await;
+            let mut listed = Instant::now();
             let Ok(mut cursor) = cursor else {
                 sleep(BLIND_INTERVAL).await;
                 continue;
             };
             loop {
+                if !self.state().has_listed && listed.elapsed() >= BLIND_INTERVAL {
+                    self.list_tables(false).await;
+                    listed = Instant::now();
+                }
                 // Asking without cause shows that the store is still there.
                 drop(timeout(BLIND_INTERVAL, self.service.wait_for_event(cursor)).await);
                 let Ok(events) = self.service.events(cursor, 2000).await else { break };
@@ -38,16 +45,21 @@ impl Maintenance {
         }
     }
 
-    async fn list_tables(&self) {
-        let mut names = Vec::new();
+    /// With `has_missed_events`, the tables that are known are surveyed again too.
+    async fn list_tables(&self, has_missed_events: bool) {
+        let databases = self.catalog.databases().await;
+        let (mut names, mut is_whole) = (Vec::new(), databases.is_ok());
         // One database that is out of reach must not hold up the others.
-        for database in self.catalog.databases().await.unwrap_or_default() {
-            let tables = self.catalog.tables(&database).await.unwrap_or_default();
-            names.extend(tables.into_iter().map(|table| format!("{database}.{table}")));
+        for database in databases.unwrap_or_default() {
+            let tables = self.catalog.tables(&database).await;
+            is_whole &= tables.is_ok();
+            names.extend(tables.unwrap_or_default().into_iter().map(|table| format!("{database}.{table}")));
         }
         let mut state = self.state();
-        names.into_iter().for_each(|name| state.tables.entry(name).or_default().needs_survey = true);
-        state.has_listed = true;
+        names
+            .into_iter()
+            .for_each(|name| state.tables.entry(name).or_default().needs_survey |= has_missed_events);
+        state.has_listed = is_whole;
         self.wake.notify_one();
     }
 
@@ -64,7 +76,7 @@ impl Maintenance {
                 None => {}
             }
         }
-        due.sort_by_key(|(is_routine, time, ..)| (*is_routine, *time));
+        due.sort_by_key(|(is_routine, time, ..)| *time + ROUTINE_DELAY * u32::from(*is_routine));
         for (.., name, table) in due.into_iter().take(room) {
             (table.is_being_surveyed, table.needs_survey, table.commits) = (true, false, [0; 2]);
             let (maintenance, name, scans) = (self.clone(), name.clone(), table.scans());
@@ -89,9 +101,16 @@ impl Maintenance {
             }
             _ => return Ok(None),
         };
-        let policy = self.catalog.policy(&table, &self.settings.defaults).await?;
+        let (policy, time_millis) =
+            (super::TableHealth::policy(&self.catalog, Some(self), &table).await?, self.now_millis());
         let health = table.survey(&policy, scans).await?;
-        Ok(Some(Surveyed { health, policy, schema_id: table.schema().id, is_local: table.is_local() }))
+        Ok(Some(Surveyed {
+            health,
+            time_millis,
+            policy,
+            schema_id: table.schema().id,
+            is_local: table.is_local(),
+        }))
     }
 
     fn take_survey(&self, name: &str, began: Instant, outcome: Result<Option<Surveyed>>) {

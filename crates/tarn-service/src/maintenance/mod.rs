@@ -89,7 +89,11 @@ impl Maintenance {
         let maintenance = Arc::new(Self {
             catalog: catalog.clone(),
             service,
-            light: runtime.for_background(budget.light_threads, budget.memory_for_each, brake.clone())?,
+            light: runtime.for_background(
+                budget.light_threads,
+                budget.memory_for_each,
+                Arc::new(brake.with_right_of_way()),
+            )?,
             heavy: runtime.for_background(budget.heavy_threads, budget.memory_for_each, brake.clone())?,
             settings,
             budget,

@@ -6,8 +6,8 @@ use tarn_catalog::{Catalog, TableName};
 use tarn_table::{ChoreKind, Health, Policy, Result, Table};
 
 use super::schedule::{outside_window, queue_of};
-use super::watched::slot;
-use super::{Maintenance, TaskState};
+use super::watched::{Watched, slot};
+use super::{Maintenance, TaskState, Tasks};
 
 /// A fresh survey of a table, or why there can be none.
 #[non_exhaustive]
@@ -39,7 +39,8 @@ pub(crate) struct Reading {
     pub(crate) health: Option<Health>,
     /// By [`Pressure`].
     pub(crate) peaks: [f64; 3],
-    pub(crate) stale_after_millis: Option<i64>,
+    /// For how long it had not been written, and for how long it may not be.
+    pub(crate) silence_millis: Option<(i64, i64)>,
     /// Why it cannot be surveyed, or why a task keeps failing.
     pub(crate) failure: Option<String>,
 }
@@ -70,7 +71,13 @@ impl TableHealth {
     }
 
     pub async fn policy(catalog: &Catalog, service: Option<&Maintenance>, table: &Table) -> Result<Policy> {
-        catalog.policy(table, service.map_or(&BTreeMap::new(), |service| &service.settings.defaults)).await
+        let Some(Maintenance { settings, .. }) = service else {
+            return catalog.policy(table, &BTreeMap::new()).await;
+        };
+        let mut policy = catalog.policy(table, &settings.defaults).await?;
+        policy.is_compacted_by_command =
+            settings.queues.get(policy.queue()).is_some_and(|queue| !queue.command.is_empty());
+        Ok(policy)
     }
 
     /// A line for each chore and each remark, and at least one.
@@ -121,6 +128,25 @@ impl TableHealth {
 }
 
 impl Maintenance {
+    /// Why the table's tasks of these kinds do not get done.
+    pub(super) fn failure(
+        &self,
+        table: &Watched,
+        tasks: &Tasks,
+        counts: fn(ChoreKind) -> bool,
+    ) -> Option<String> {
+        let queue = table.surveyed.as_ref().filter(|last| !last.policy.is_off())?.policy.queue();
+        if self.settings.queue(queue).is_none() {
+            return Some(format!("the server has no queue '{queue}'"));
+        }
+        let failing =
+            table.open.values().filter_map(|id| tasks.all.get(id)).filter(|task| task.attempts >= 4);
+        let failing = failing.filter_map(|task| Some((task.kind, task.error.as_ref()?)));
+        let failed = table.rests.iter().filter_map(|((kind, _), rest)| Some((*kind, rest.failure.as_ref()?)));
+        let (kind, cause) = failing.chain(failed).find(|(kind, _)| counts(*kind))?;
+        Some(format!("{} keeps failing: {cause}", kind.name()))
+    }
+
     /// Every table that has been surveyed, and whether that is all of them. The peak `taken` starts afresh.
     pub(crate) fn readings(&self, taken: Option<Pressure>) -> (Vec<Reading>, bool) {
         let state = &mut *self.state();
@@ -128,18 +154,7 @@ impl Maintenance {
         let mut readings = Vec::new();
         for (name, table) in state.tables.iter_mut().filter(|(_, table)| table.last_survey.is_some()) {
             let health = table.surveyed.as_ref().map(|last| last.health.figures());
-            let failing = table
-                .open
-                .values()
-                .filter_map(|id| state.tasks.all.get(id))
-                .filter(|task| task.attempts >= 4);
-            let failing = failing.filter_map(|task| Some((task.kind, task.error.as_ref()?)));
-            let failed =
-                table.rests.iter().filter_map(|((kind, _), rest)| Some((*kind, rest.failure.as_ref()?)));
-            let failure = failing
-                .chain(failed)
-                .next()
-                .map(|(kind, cause)| format!("{} keeps failing: {cause}", kind.name()));
+            let failure = self.failure(table, &state.tasks, |_| true);
             let problem = table.problem.as_ref().filter(|(_, is_unsupported)| !is_unsupported);
             let peaks = table.peaks;
             if let Some((taken, health)) = taken.zip(health.as_ref()) {
@@ -149,7 +164,9 @@ impl Maintenance {
                 table: name.clone(),
                 health,
                 peaks,
-                stale_after_millis: table.surveyed.as_ref().and_then(|last| last.policy.stale_after_millis()),
+                silence_millis: table.surveyed.as_ref().and_then(|last| {
+                    Some((last.time_millis - last.health.written_millis?, last.policy.stale_after_millis()?))
+                }),
                 failure: problem.map(|(cause, _)| format!("it cannot be surveyed: {cause}")).or(failure),
             });
         }

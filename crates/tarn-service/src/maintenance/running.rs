@@ -103,13 +103,17 @@ impl Maintenance {
                     bytes = done.bytes_written,
                     "{summary}"
                 );
-                if done.summary.is_some() {
+                if done.summary.is_some() && !done.is_futile(chore) {
                     table.rests.remove(&slot(chore));
                     table.changed = Instant::now();
                 } else {
+                    let is_costly = done.summary.is_some() || !self.runs_in_server(task);
+                    let [first, longest] =
+                        (if is_costly { [30, 3600] } else { [1, 60] }).map(Duration::from_secs);
                     let rest = table.rests.entry(slot(chore)).or_default();
                     (rest.in_a_row, rest.failure) = (rest.in_a_row + 1, None);
-                    rest.until_millis = now_millis + pause_after(rest.in_a_row).min(60_000);
+                    rest.until_millis =
+                        now_millis + back_off(rest.in_a_row, first, longest).as_millis() as i64;
                 }
                 "succeeded"
             }

@@ -96,15 +96,16 @@ impl Maintenance {
         let by_hand = Vec::from_iter(
             activities
                 .iter()
+                .filter(|found| found.state == ActivityState::Running)
                 .filter_map(|found| found.action())
                 .filter(|(action, _)| REWRITING.contains(action)),
         );
         for (_, name, slot, id) in candidates {
             let (Some(table), Some(task)) = (tables.get_mut(&name), tasks.all.get_mut(&id)) else { continue };
-            let procedure = by_hand
-                .iter()
-                .find(|(_, other)| task.kind.rewrites() && same_name(&other.to_string(), &name));
             let chore = table.chore(slot).filter(|_| !table.needs_survey).cloned();
+            let gives_way = task.kind.rewrites() && !chore.as_ref().is_some_and(|chore| chore.is_urgent);
+            let procedure =
+                by_hand.iter().find(|(_, other)| gives_way && same_name(&other.to_string(), &name));
             task.waiting = match (&chore, procedure) {
                 (_, Some((action, _))) => Some(format!("sys.{action} is running on the table")),
                 (Some(chore), _) => self.obstacle(task, chore, table, &used, *load, now_millis),

@@ -47,7 +47,10 @@ pub(super) struct Budget {
 impl MaintenanceSettings {
     pub fn check(&self) -> Result<()> {
         Policy::check_defaults(&self.defaults)?;
-        if let Some(key) = self.defaults.keys().find(|key| !key.starts_with("tarn.")) {
+        let has_default = |key: &str| {
+            key.starts_with("tarn.maintenance") || ["tarn.stale-after", "tarn.time-zone"].contains(&key)
+        };
+        if let Some(key) = self.defaults.keys().find(|key| !has_default(key)) {
             return Err(Error::invalid(format!("option '{key}' cannot have a default"))
                 .with_help("set it on each table"));
         }

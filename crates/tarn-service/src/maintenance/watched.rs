@@ -19,6 +19,7 @@ pub(super) fn slot(chore: &Chore) -> Slot {
 
 pub(super) struct Surveyed {
     pub(super) health: Health,
+    pub(super) time_millis: i64,
     pub(super) policy: Policy,
     pub(super) schema_id: SchemaId,
     pub(super) is_local: bool,

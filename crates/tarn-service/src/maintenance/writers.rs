@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tarn_table::{CommitKind, Table, Tender};
+use tarn_table::{ChoreKind, CommitKind, Table, Tender};
 use tokio::time::{Instant, timeout};
 
 use super::Maintenance;
@@ -11,10 +11,12 @@ use super::Maintenance;
 const LONGEST_HOLD: Duration = Duration::from_secs(2);
 
 impl Maintenance {
-    /// Whether the table's writers have to wait. `None` if the service does not tend it.
+    /// Whether the table's writers have to wait. `None` if the service does not tend it, or cannot.
     fn is_far_behind(&self, name: &str) -> Option<bool> {
         let state = self.state();
-        let table = state.tables.get(name)?;
+        let merges = |kind| matches!(kind, ChoreKind::Minor | ChoreKind::SmallFiles);
+        let table =
+            state.tables.get(name).filter(|table| self.failure(table, &state.tasks, merges).is_none())?;
         let last =
             table.surveyed.as_ref().filter(|last| !last.policy.is_off() && !self.stopping.is_cancelled())?;
         Some(last.health.sorted_runs >= last.health.stalling_runs)

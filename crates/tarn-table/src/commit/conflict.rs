@@ -4,23 +4,42 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use tarn_format::{BinaryRow, EntryKind, ManifestEntry};
 
+use super::Delta;
 use crate::merge::key_range;
-use crate::metadata::{BucketId, LiveFiles};
+use crate::metadata::{BucketId, LiveFiles, Vectors};
 use crate::{Error, ErrorKind, Result, Table};
+
+fn refusal(table: &Table, cause: String) -> Result<()> {
+    Err(Error::new(ErrorKind::Conflict, format!("cannot commit to {}: {cause}", table.name()))
+        .with_help("run it again"))
+}
+
+/// Another engine deletes rows without replacing their file, and a compaction that missed that would bring them back.
+pub(super) fn check_vectors(table: &Table, delta: &Delta, applied: &Vectors, now: &Vectors) -> Result<()> {
+    let removed =
+        delta.entries.iter().filter(|entry| entry.kind == EntryKind::Delete).map(|entry| &entry.file.name);
+    let place = |vectors: &Vectors, file: &String| {
+        vectors.get(file).map(|range| (range.index_file.clone(), range.bytes.start))
+    };
+    match removed
+        .chain(delta.index.vectors.values().flat_map(BTreeMap::keys))
+        .find(|file| place(applied, file) != place(now, file))
+    {
+        Some(file) => refusal(table, format!("another commit deleted rows of {file}")),
+        None => Ok(()),
+    }
+}
 
 /// `live` holds the files of every partition that `entries` touch.
 pub(super) fn check(table: &Table, live: &LiveFiles, entries: &[ManifestEntry]) -> Result<()> {
-    let conflict = |cause: String| {
-        Err(Error::new(ErrorKind::Conflict, format!("cannot commit to {}: {cause}", table.name()))
-            .with_help("run it again"))
-    };
+    let conflict = |cause| refusal(table, cause);
     let live = || live.values().flatten().map(|entry| &**entry);
     let of_kind = |kind| entries.iter().filter(move |entry| entry.kind == kind);
 
     let removed: HashSet<_> = of_kind(EntryKind::Delete).map(ManifestEntry::identity).collect();
     let counts: BTreeMap<&BinaryRow, i32> =
         of_kind(EntryKind::Add).map(|entry| (&entry.partition, entry.total_buckets)).collect();
-    if live().any(|entry| {
+    if live().chain(of_kind(EntryKind::Add)).any(|entry| {
         entry.total_buckets > 0
             && counts.get(&entry.partition).is_some_and(|count| *count > 0 && *count != entry.total_buckets)
             && !removed.contains(&entry.identity())

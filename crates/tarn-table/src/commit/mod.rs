@@ -33,7 +33,7 @@ pub(crate) use publish::{net_rows, new_bytes};
 pub(crate) use reroute::reroute;
 
 use crate::file::Staging;
-use crate::metadata::{apply_entries, fold_entries};
+use crate::metadata::{Vectors, apply_entries, fold_entries};
 use crate::{CommitLock, Error, ErrorKind, Result, Table};
 
 const MAX_ATTEMPTS: usize = 1000;
@@ -77,6 +77,8 @@ pub(crate) struct Change {
     pub(crate) only_moves_rows: bool,
     /// The snapshot whose files, with their indexes, are to be the table's again.
     pub(crate) restores: Option<Snapshot>,
+    /// The deletion vectors that a compaction read its input with.
+    pub(crate) applied_vectors: Vectors,
     /// How many new rows were too old to bring back a deleted key.
     pub(crate) late_rows: usize,
     /// Streams, and their states as of this commit.
@@ -108,6 +110,7 @@ impl Change {
             merges_manifests: false,
             only_moves_rows: false,
             restores: None,
+            applied_vectors: Vectors::default(),
             late_rows: 0,
             progress: Vec::new(),
             named: HashSet::new(),
@@ -235,11 +238,12 @@ impl Change {
             reroute(staging, &live, &mut self.delta).await?;
         }
         conflict::check(table, &live, &self.delta.entries)?;
+        let vectors = table.vectors(latest).await?;
         if self.kind == CommitKind::Compact {
+            conflict::check_vectors(table, &self.delta, &self.applied_vectors, &vectors)?;
             return Ok(self.delta.clone());
         }
 
-        let vectors = table.vectors(latest).await?;
         self.late_rows +=
             late_rows::drop_late_rows(staging, &live, &vectors, &mut self.delta.entries).await?;
         renumber::renumber(staging, &live, &mut self.delta.entries).await?;

@@ -17,7 +17,7 @@ use crate::commit::Delta;
 use crate::definition::BucketMode;
 use crate::file::{ReadRequest, Spread, Spreader, Staging};
 use crate::merge::{Section, merge_section};
-use crate::metadata::Entry;
+use crate::metadata::{Entry, LiveFiles, Vectors};
 use crate::{CommitLock, Error, ErrorKind, Result, SchemaChange, Table};
 
 /// How its commit user starts.
@@ -28,44 +28,43 @@ const ROUNDS: usize = 4;
 impl Table {
     /// It does nothing unless `count` is a multiple of the present number.
     pub(crate) async fn grow_buckets(&self, partition: &BinaryRow, count: NonZeroU32) -> Result<Compacted> {
-        let (mut lock, partitions) = (None, BTreeSet::from([partition.clone()]));
-        if self.layout.mode.looks_up {
-            self.promote_level_0(Some(&partitions), &mut lock).await?;
-        }
-        let staging = Staging::new(self);
-        let delta = split_partition(&staging, &partitions, count, &mut lock).await;
-        let grown = commit(&staging, delta, GROWTH, &mut lock).await?;
-        drop(lock);
-        // Java Paimon writes only with the count that the option gives.
-        if grown.snapshot.is_some()
-            && self.layout.partition.is_empty()
+        // Java Paimon writes only with the count that the option gives. It goes first, since the next survey takes up a
+        // growth that was cut short, but could not tell a stale option from one that was lowered for a rescale.
+        if self.layout.partition.is_empty()
             && matches!(self.layout.options.buckets, BucketMode::Fixed(option) if option < count)
         {
             self.in_foreground()
                 .alter(vec![SchemaChange::Option("bucket".into(), Some(count.to_string()))])
                 .await?;
         }
-        Ok(grown)
+        let (mut lock, partitions) = (None, BTreeSet::from([partition.clone()]));
+        if self.layout.mode.looks_up {
+            self.promote_level_0(Some(&partitions), &mut lock).await?;
+        }
+        let (staging, base) = (Staging::new(self), self.latest_snapshot().await?);
+        let (live, vectors) =
+            (self.live_files_of(base.as_ref(), &partitions).await?, self.vectors(base.as_ref()).await?);
+        let delta = split_partition(&staging, &partitions, live, &vectors, count, &mut lock).await;
+        commit(&staging, delta, &vectors, GROWTH, &mut lock).await
     }
 }
 
 async fn split_partition(
     staging: &Staging,
     partitions: &BTreeSet<BinaryRow>,
+    live: LiveFiles,
+    vectors: &Vectors,
     count: NonZeroU32,
     lock: &mut Option<CommitLock>,
 ) -> Result<Delta> {
     let (table, mut delta) = (&staging.table, Delta::default());
-    let base = table.latest_snapshot().await?;
-    let (live, vectors) =
-        (table.live_files_of(base.as_ref(), partitions).await?, table.vectors(base.as_ref()).await?);
     let divides =
         |present: i32| (1..count.get() as i32).contains(&present) && count.get() as i32 % present == 0;
     if !live.values().flatten().all(|entry| divides(entry.total_buckets)) {
         return Ok(delta);
     }
     for (bucket, entries) in &live {
-        for task in Task::plan(table, bucket, entries, &vectors, Extent::Full).await? {
+        for task in Task::plan(table, bucket, entries, vectors, Extent::Full).await? {
             delta.extend([task.split(staging, count).await?]);
         }
     }

@@ -211,8 +211,8 @@ impl Table {
             None => table.live_files(latest.as_ref(), None, |_| true).await?,
         };
         let staging = Staging::new(&table);
-        let delta = promote(&staging, live, &table.vectors(latest.as_ref()).await?, true).await;
-        commit(&staging, delta, "tarn", lock).await
+        let vectors = table.vectors(latest.as_ref()).await?;
+        commit(&staging, promote(&staging, live, &vectors, true).await, &vectors, "tarn", lock).await
     }
 
     async fn compact_buckets(
@@ -228,7 +228,7 @@ impl Table {
             tasks.extend(Task::plan(self, &bucket, &entries, vectors, extent).await?);
         }
         let staging = Staging::new(self);
-        commit(&staging, run_all(&staging, tasks).await, author, lock).await
+        commit(&staging, run_all(&staging, tasks).await, vectors, author, lock).await
     }
 }
 
@@ -274,6 +274,7 @@ async fn run_all(staging: &Staging, tasks: Vec<Task>) -> Result<Delta> {
 async fn commit(
     staging: &Staging,
     delta: Result<Delta>,
+    vectors: &Vectors,
     author: &'static str,
     lock: &mut Option<CommitLock>,
 ) -> Result<Compacted> {
@@ -281,7 +282,7 @@ async fn commit(
         staging.discard().await;
     }
     let mut change = Change::new(CommitKind::Compact, delta?);
-    change.author = author;
+    (change.author, change.applied_vectors) = (author, vectors.clone());
     let compacted = Compacted::of(&change.delta.entries);
     Ok(Compacted { snapshot: change.commit(staging, lock).await?.map(|snapshot| snapshot.id), ..compacted })
 }

@@ -1,4 +1,4 @@
-//! What a bucket's files say of it, and the one rewrite that it needs most.
+//! What a bucket's files say of it, and the rewrites that it needs.
 
 use std::collections::HashMap;
 
@@ -111,7 +111,10 @@ impl<'a> Shape<'a> {
             return Need::new(ChoreKind::Minor, waiting, "new rows wait in level 0")
                 .filter(|need| need.files > 0);
         }
-        if layout.has_key() {
+        if layout.has_key() && files.iter().all(|file| is_settled(layout, file)) {
+            // Rows and the markers beside them are two runs for good.
+            return None;
+        } else if layout.has_key() {
             let runs = runs(files);
             let merged = runs[..runs_to_merge(layout, &sizes(&runs), trigger)].concat();
             return Need::new(ChoreKind::Minor, &merged, format!("{} sorted runs in a bucket", self.pile))
@@ -124,20 +127,20 @@ impl<'a> Shape<'a> {
             .filter(|need| need.files > 1)
     }
 
-    pub(crate) async fn need(&self, thresholds: &Thresholds) -> Result<Option<Need>> {
+    /// A quick merge keeps reads fast while a long rewrite waits for its turn, so both can be due.
+    pub(crate) async fn needs(&self, thresholds: &Thresholds) -> Result<Vec<Need>> {
         let is_idle =
             thresholds.idle_millis.is_some_and(|idle| self.files.iter().all(|file| self.age(file) >= idle));
         let whole = match self.table.layout.has_key() {
             true => self.full_compaction(thresholds, is_idle),
             false => self.tidying(thresholds, is_idle),
         };
-        let merge = self.merge(thresholds.trigger);
-        // A quick merge goes first, since it keeps reads fast while a long rewrite waits for its turn.
-        Ok(match (merge, whole) {
-            (Some(merge), _) if !thresholds.copies => Some(merge),
-            (merge, None) => self.ended_rows().await?.or_else(|| self.old_markers()).or(merge),
-            (_, whole) => whole,
-        })
+        let merge = self.merge(thresholds.trigger).filter(|_| !(thresholds.copies && whole.is_some()));
+        let whole = match whole {
+            None => self.ended_rows().await?.or_else(|| self.old_markers()),
+            whole => whole,
+        };
+        Ok(merge.into_iter().chain(whole).collect())
     }
 
     fn deletions(&self, thresholds: &Thresholds) -> Option<String> {

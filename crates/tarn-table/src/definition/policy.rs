@@ -32,6 +32,8 @@ pub struct Policy {
     pub(crate) orphan_age_millis: Option<i64>,
     pub(crate) bucket_bytes: Option<u64>,
     stale_after_millis: Option<i64>,
+    /// The service itself has another engine compact the table.
+    pub is_compacted_by_command: bool,
 }
 
 impl Policy {
@@ -87,14 +89,17 @@ impl Policy {
             bucket_bytes: options
                 .get("tarn.maintenance.bucket-size", "off, or a size such as '1 gb'", size)?
                 .unwrap_or(Some(1 << 30)),
+            is_compacted_by_command: false,
             stale_after_millis: duration("tarn.stale-after", 1000, None)?,
         })
     }
 
-    /// Refuses wrong values among a database's or a server's defaults, and any other key that starts with `tarn.`.
+    /// Refuses wrong values among a database's or a server's defaults, and any other key that starts with `tarn.maintenance`.
     pub fn check_defaults(options: &BTreeMap<String, String>) -> Result<()> {
-        let is_known = |key: &str| Self::KEYS.contains(&key) || key == "tarn.time-zone";
-        match options.keys().find(|key| key.starts_with("tarn.") && !is_known(key)) {
+        match options
+            .keys()
+            .find(|key| key.starts_with("tarn.maintenance") && !Self::KEYS.contains(&key.as_str()))
+        {
             Some(key) => Err(Error::invalid(format!("option '{key}' cannot have a default"))
                 .with_help(format!("these can: {}", Self::KEYS.join(", ")))
                 .with_suggestion(key, Self::KEYS)),

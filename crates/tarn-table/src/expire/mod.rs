@@ -21,6 +21,9 @@ use crate::metadata::{BucketId, Entry, Hint};
 use crate::storage::absent_as_none;
 use crate::{Error, Result, Table};
 
+/// How the commit user starts that drops expired partitions, which is no sign of a writer.
+pub(crate) const PARTITION_EXPIRY: &str = "tarn-expire";
+
 /// What one expiry uses in place of the table's `snapshot.*` options.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]

@@ -151,6 +151,7 @@ impl Table {
 
         let scope = self.filter_for(expired.iter().copied())?;
         let mut change = Change::new(CommitKind::Overwrite, Delta::default());
+        change.author = super::PARTITION_EXPIRY;
         change.replacement =
             Some(Replacement { removal: Removal::Partitions(Overwrite::Matching(scope)), base: None });
         change.commit(&Staging::new(self), &mut lock).await?;

@@ -55,9 +55,9 @@ impl ChoreKind {
         }
     }
 
-    /// Whether it is a compaction, which another engine can do as well.
+    /// Whether it is a plain compaction, which another engine can do as well.
     pub fn compacts(self) -> bool {
-        self < Self::Grow
+        self <= Self::SmallFiles
     }
 
     /// Whether it reads and writes data files.
@@ -172,7 +172,7 @@ struct Survey<'a> {
     table: &'a Table,
     policy: &'a Policy,
     latest: Snapshot,
-    /// Another engine writes the table and is not `write-only`, so a compaction of ours could fail one of its own.
+    /// Another engine compacts the table, in its writer or in a job, so a compaction of ours could fail one of its own.
     is_left_to_writer: bool,
     health: Health,
 }
@@ -188,10 +188,13 @@ impl Table {
             Health { score: 100, commits_to_spare: 1, stalling_runs: usize::MAX, ..Health::default() };
         let Some(latest) = latest else { return Ok(blank) };
         let (written_millis, is_written_outside) = self.last_write(&latest).await?;
+        let has_compactor = self.layout.options.write_only
+            && !policy.is_compacted_by_command
+            && self.has_outside_compactor(&latest).await?;
         let mut survey = Survey {
             table: self,
             policy,
-            is_left_to_writer: is_written_outside && !self.layout.options.write_only,
+            is_left_to_writer: has_compactor || is_written_outside && !self.layout.options.write_only,
             health: Health { snapshot_id: Some(latest.id.0), written_millis, is_written_outside, ..blank },
             latest,
         };
@@ -210,6 +213,11 @@ impl Table {
             (health.chores, health.remarks) = (Vec::new(), vec!["'tarn.maintenance' is off".into()]);
         } else if let Err(refusal) = self.check_writable() {
             (health.chores, health.remarks) = (Vec::new(), vec![refusal.message().into()]);
+        } else if has_compactor {
+            health.remarks.push(
+                "another engine has just compacted it, and is left to go on unless it falls far behind"
+                    .into(),
+            );
         } else if survey.is_left_to_writer {
             health.remarks.push(
                 "another engine writes it and is left to maintain it, unless it falls far behind; set 'write-only' = 'true' to hand that over".into(),

@@ -18,9 +18,18 @@ pub struct Done {
     pub snapshot_id: Option<i64>,
     pub bytes_read: u64,
     pub bytes_written: u64,
+    /// It left as many files as it took.
+    merged_nothing: bool,
 }
 
 impl Done {
+    /// Whether small files came out as many again, as when their indexes limit their size. The next survey will want the same.
+    pub fn is_futile(&self, chore: &Chore) -> bool {
+        self.summary.is_some()
+            && self.merged_nothing
+            && matches!(chore.kind, ChoreKind::SmallFiles | ChoreKind::Full)
+    }
+
     /// `counts` are things, and what became of them.
     fn of(counts: &[(usize, &str)]) -> Self {
         let parts = Vec::from_iter(
@@ -34,7 +43,13 @@ impl From<Compacted> for Done {
     fn from(compacted: Compacted) -> Self {
         let Compacted { snapshot, files_removed, files_added, bytes_read, bytes_written } = compacted;
         let summary = snapshot.map(|_| format!("{files_removed} files became {files_added}"));
-        Self { summary, snapshot_id: snapshot.map(|id| id.0), bytes_read, bytes_written }
+        Self {
+            summary,
+            snapshot_id: snapshot.map(|id| id.0),
+            bytes_read,
+            bytes_written,
+            merged_nothing: files_added >= files_removed,
+        }
     }
 }
 

@@ -63,6 +63,7 @@ impl Survey<'_> {
         let stop =
             Stored(&table.schema().options).count("num-sorted-run.stop-trigger")?.unwrap_or(0) as usize;
         let neglect = if has_key { NEGLECT.0.max(2 * stop) } else { NEGLECT.1 }.max(3 * trigger);
+        let stalling = (if stop > 0 { stop } else { STALLING_RUNS }).max(trigger + 1);
         let indexes = table.indexes(Some(&self.latest)).await?;
         let marked: HashMap<&str, u64> = indexes.files.iter().flat_map(|file| file.deleted_rows()).collect();
         let (mut needs, mut partitions) = (Vec::new(), BTreeMap::<&BinaryRow, Partition>::new());
@@ -81,11 +82,20 @@ impl Survey<'_> {
                 shape.pile.saturating_sub(if self.is_left_to_writer { neglect } else { 2 * trigger });
             health.unclustered_bytes += shape.unclustered_bytes;
             pile = pile.max(shape.pile);
-            let need = match self.is_left_to_writer {
-                true => shape.merge(trigger).filter(|_| shape.pile >= neglect),
-                false => shape.need(&thresholds).await?,
+            let due = match self.is_left_to_writer {
+                true => Vec::from_iter(shape.merge(trigger).filter(|_| shape.pile >= neglect)),
+                false => shape.needs(&thresholds).await?,
             };
-            needs.extend(need.map(|need| (bucket, need, shape.pile >= 3 * trigger)));
+            let is_urgent = |need: &Need| {
+                let merges =
+                    matches!(need.kind, ChoreKind::Minor | ChoreKind::SmallFiles) || thresholds.copies;
+                merges && shape.pile >= (3 * trigger).min(stalling / 2)
+            };
+            needs.extend(
+                due.into_iter()
+                    .map(|need| (is_urgent(&need), need))
+                    .map(|(is_urgent, need)| (bucket, need, is_urgent)),
+            );
             let partition = partitions.entry(&bucket.partition).or_default();
             partition.buckets.push(bucket.clone());
             (partition.count, partition.files) = (entries[0].total_buckets, partition.files + entries.len());
@@ -98,7 +108,7 @@ impl Survey<'_> {
             && (table.layout.mode.looks_up || table.layout.mode.full_compaction_commits.is_some());
         health.commits_to_spare = if waits_for_each { 1 } else { trigger.saturating_sub(pile).max(1) };
         if !table.layout.options.write_only {
-            health.stalling_runs = (if stop > 0 { stop } else { STALLING_RUNS }).max(trigger + 1);
+            health.stalling_runs = stalling;
         }
         if needs.is_empty() && pile > 1 && !self.is_left_to_writer {
             let what = if has_key { "sorted runs" } else { "small files" };

@@ -39,6 +39,7 @@ impl Table {
         // Tags are read for each expiry anyway, and only then does one that has run out hold files back.
         if table.expire(&Retention::default()).await? > 0 {
             table.expire_tags(None).await?;
+            table.delete_retired(table.runtime.now_millis()).await?;
         }
         compacted.and(partitions).map(|()| Duration::ZERO)
     }

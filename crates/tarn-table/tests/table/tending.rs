@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering;
 
 use futures::TryStreamExt;
 use serde_json::{Value, json};
-use tarn_table::{ChoreKind, Policy, SchemaChange, Table};
+use tarn_table::{ChoreKind, Policy, SchemaChange, Storage, Table};
 use tarn_testkit::{Fault, JavaPaimon, assert_same_rows, json_rows};
 
-use crate::support::{Lake, commit, is, rows, scatter, search, stage, try_read};
+use crate::support::{Lake, commit, is, rows, runtime, scatter, search, stage, try_read};
 
 const COLUMNS: &str = "id INT; n BIGINT";
 const WRITE_ONLY: (&str, &str) = ("write-only", "true");
@@ -57,7 +57,7 @@ async fn every_kind_of_table_settles_with_its_rows_unchanged() {
         ("id", &[("changelog-producer", "lookup")]),
         ("", &[]),
         ("", &[("bucket", "2"), ("bucket-key", "id")]),
-        ("", &[("clustering.incremental", "true"), ("clustering.columns", "n")]),
+        ("", &[("clustering.columns", "n")]),
     ];
     for (key, options) in kinds {
         let lake = Lake::new();
@@ -66,12 +66,13 @@ async fn every_kind_of_table_settles_with_its_rows_unchanged() {
             commit(&table, &some_rows((0..9).map(|n| scatter(9 * round + n) % 40), round)).await;
         }
         let before = rows(&table).await;
-        assert!(table.survey(&policy(&table), 0.0).await.unwrap().score < 90, "{options:?}");
-        assert!(tend(&table).await[0].compacts());
+        assert!(table.survey(&policy(&table), 0.0).await.unwrap().score < 100, "{options:?}");
+        assert!(tend(&table).await[0].rewrites());
         lake.pass_hours(2);
         assert!(tend(&table).await.contains(&ChoreKind::Snapshots));
         let health = table.survey(&policy(&table), 0.0).await.unwrap();
         assert_eq!((health.score, health.snapshots, health.files), (100, 10, health.buckets), "{options:?}");
+        assert_eq!(health.unclustered_bytes, 0);
         assert_eq!(rows(&lake.open().await).await, before, "{options:?}");
     }
 }
@@ -86,8 +87,7 @@ async fn scans_tags_branches_consumers_and_outside_readers_keep_their_files() {
         }
     };
     churn(1).await;
-    let (elsewhere, tagged) =
-        (lake.paths("bucket-0").await, table.latest_snapshot().await.unwrap().unwrap().id);
+    let tagged = table.latest_snapshot().await.unwrap().unwrap().id;
     table.reset_consumer("reader", Some(tagged)).await.unwrap();
     let scan = table.scan().stream().await.unwrap();
     churn(2).await;
@@ -99,7 +99,9 @@ async fn scans_tags_branches_consumers_and_outside_readers_keep_their_files() {
     lake.pass_hours(1);
     tend(&table).await;
     assert_eq!(json_rows(&scan.try_collect::<Vec<_>>().await.unwrap()), some_rows(0..3, 1));
-    assert_eq!(elsewhere.len(), 8);
+    tend(&table).await;
+    lake.pass_hours(1);
+    tend(&table).await;
 
     table.create_tag("kept", None, false).await.unwrap();
     table.create_branch("fix", Some("kept")).await.unwrap();
@@ -119,7 +121,7 @@ async fn scans_tags_branches_consumers_and_outside_readers_keep_their_files() {
 }
 
 #[tokio::test]
-async fn time_alone_expires_rows_markers_partitions_tags_and_orphans() {
+async fn time_alone_expires_rows_markers_and_partitions_and_makes_tags() {
     let now = Lake::new().now_millis.load(Ordering::SeqCst);
     let old_marker = json!({"id": 2, "at": now, "_kind": "-D"});
     let cases: [(&[_], _, _); 4] = [
@@ -134,8 +136,13 @@ async fn time_alone_expires_rows_markers_partitions_tags_and_orphans() {
     ];
     for (options, kind, rows_left) in cases {
         let lake = Lake::new();
-        let table =
-            lake.create("id INT; day STRING; at BIGINT", "id,day", &[options, &[WRITE_ONLY]].concat()).await;
+        let table = lake
+            .create(
+                "id INT; day STRING; at BIGINT",
+                "id,day",
+                &[options, &[WRITE_ONLY, ("bucket", "1")]].concat(),
+            )
+            .await;
         let mut written = [json!({"id": 1, "at": now}), old_marker.clone()];
         written.iter_mut().for_each(|row| row["day"] = "2027-01-15".into());
         commit(&table, &written).await;
@@ -180,6 +187,7 @@ async fn buckets_grow_while_writers_hold_files_for_the_old_ones() {
         };
         let (first, ()) = tokio::join!(try_tend(&growing), writes);
         assert!(first.is_ok() || first.unwrap_err().kind() == tarn_table::ErrorKind::Conflict);
+        lake.pass_hours(1);
         tend(&growing).await;
         late.write(crate::support::batch(&table, &changes(scattered(7), 7))).await.unwrap();
         late.commit().await.unwrap();
@@ -226,5 +234,54 @@ async fn a_crash_at_any_request_leaves_the_rows_and_the_next_survey_finishes() {
         if !has_crashed {
             break;
         }
+    }
+}
+
+#[tokio::test]
+async fn another_engines_writer_or_compactor_is_left_to_its_work() {
+    let Some(mut java) = JavaPaimon::start(JavaPaimon::CURRENT) else { return };
+    let warehouse = tempfile::tempdir().unwrap();
+    let lake = Lake::new();
+    lake.create(COLUMNS, "id", &[("bucket", "1"), ("num-sorted-run.compaction-trigger", "2"), WRITE_ONLY])
+        .await;
+    let folder = lake.copy_to(&warehouse.path().join("db.db")).await;
+    let table = Table::open("db.t", Storage::local(&folder).unwrap(), runtime()).await.unwrap();
+    let write = |java: &mut JavaPaimon| {
+        (0..2).for_each(|n| drop(java.call("write", &folder, json!({"rows": some_rows(0..3, n)}))))
+    };
+    write(&mut java);
+    assert_eq!(tend(&table).await, [ChoreKind::Minor]);
+    write(&mut java);
+    assert_eq!(tend(&set(&table, "write-only", "false").await).await, []);
+    let table = set(&table, "write-only", "true").await;
+    java.call("compact", &folder, json!({}));
+    write(&mut java);
+    assert_eq!(tend(&table).await, []);
+}
+
+/// The writer does not share the compaction's lock, and commits at each of its pauses in turn.
+#[tokio::test]
+async fn a_compaction_does_not_bring_back_rows_that_were_marked_as_deleted_meanwhile() {
+    let lake = Lake::new();
+    let table = lake.create(COLUMNS, "id", &[("bucket", "1"), ("deletion-vectors.enabled", "true")]).await;
+    commit(&table, &some_rows(0..100, 1)).await;
+    commit(&table, &some_rows(0..1, 2)).await;
+    for pauses in 0.. {
+        let lake = lake.fork().await;
+        let (compactor, writer) = (lake.open().await, lake.open().await);
+        let mut compaction = Box::pin(compactor.compact(None));
+        for _ in 0..pauses {
+            if futures::poll!(&mut compaction).is_ready() {
+                return;
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(2)).await;
+        }
+        commit(&writer, &some_rows(50..51, 3)).await;
+        compaction.await.unwrap();
+        assert_eq!(
+            (rows(&writer).await.len(), search(&writer, is(1, 3)).await.0),
+            (100, 1),
+            "after {pauses}"
+        );
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rdkafka::Offset;
 use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
 use rdkafka::client::DefaultClientContext;
-use tarn_table::Result;
+use tarn_table::{Error, ErrorKind, Result};
 
 use super::client::{Client, Offsets, Partition, configuration};
 use super::settings::{Begin, Kafka, offsets};
@@ -34,7 +34,12 @@ impl Kafka {
             let options = AdminOptions::new().request_timeout(Some(Duration::from_secs(5)));
             let described = admin.describe_configs([&ResourceSpecifier::Topic(&topic)], &options).await;
             let described = described.map_err(|cause| client.failure(cause))?.pop().transpose();
-            let Some(config) = described.map_err(|cause| client.failure(cause))? else { continue };
+            // The client drops a refusal, and gives no settings.
+            let config =
+                described.map_err(|cause| client.failure(cause))?.filter(|config| !config.entries.is_empty());
+            let config = config.ok_or_else(|| {
+                Error::new(ErrorKind::Denied, format!("topic {topic} is gone, or its retention is hidden for lack of the DescribeConfigs right"))
+            })?;
             let text = |key| config.get(key).and_then(|entry| entry.value.as_deref());
             let limit = |key| text(key)?.parse::<i64>().ok().filter(|limit| *limit > 0);
             if text("cleanup.policy").is_none_or(|policy| policy.contains("delete")) {

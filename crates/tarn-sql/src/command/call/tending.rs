@@ -45,6 +45,8 @@ async fn do_all(table: &Table, policy: &Policy) -> Result<Vec<(ChoreKind, Done)>
         let before = (done.len(), conflicts);
         for chore in table.survey(policy, 0.0).await?.chores {
             match table.perform(&chore, policy).await {
+                Ok(outcome)
+                    if outcome.is_futile(&chore) && done.iter().any(|(kind, _)| *kind == chore.kind) => {}
                 Ok(outcome) => done.extend(outcome.summary.is_some().then_some((chore.kind, outcome))),
                 Err(error) if error.kind() == ErrorKind::Conflict && conflicts < 8 => conflicts += 1,
                 Err(error) => return Err(error),

@@ -23,7 +23,7 @@ def _panel(x: int, y: int, title: str, lines: dict[str, str], samples: list[Figu
     bottom, end = top + PLOT_HEIGHT, ' text-anchor="end"'
     parts = [
         text(x, y, title, ' font-weight="bold" font-size="13"'),
-        f'<path d="M{left} {top}V{bottom}h{PLOT_WIDTH}" fill="none" stroke="{MUTED}" opacity=".5"/>',
+        f'<path d="M{left} {top}V{bottom}h{PLOT_WIDTH}" fill="none" stroke="{MUTED}"/>',
         text(left - 6, top - 9, number(most), end),
         text(left - 6, bottom - 9, "0", end),
         text(left + PLOT_WIDTH, bottom + 2, f"{len(samples)} min", end),

@@ -26,9 +26,9 @@ from run_java import compile_into
 from steps import positive, scratch_folder
 from tarn_cli import add_tarn_argument
 
-STEPS = "on off never java".split()
+STEPS = "on off never java tiny".split()
 TABLES, WRITERS, COMMIT_EVERY_S, QUERY_EVERY_S = 50, 10, 2, 0.25
-# Paimon's default keeps an hour of snapshots, which is longer than a run. These tables show its end.
+# By default snapshots are kept for longer than a run. These tables show their expiry.
 BRIEF = range(1, TABLES, 2)
 QUERIES = {
     "scan": "SELECT status, count(*), sum(amount) FROM {table} GROUP BY status",
@@ -203,6 +203,25 @@ def in_java(work: Path, scratch: Path, minutes: int) -> Figures:
     return {"minutes": minutes} | figures | verdict([digest], [data.digest(commits)])
 
 
+def tiny_commits(binary: Path, scratch: Path) -> Figures:
+    """Of one row each, as fast as one client can."""
+    with servers.tarn(binary, scratch) as server, closing(Client(server)) as client:
+        client.sql("CREATE TABLE t (id INT PRIMARY KEY, n INT)")
+        millis = []
+        for n in range(10_000):
+            began = time.monotonic()
+            client.sql(f"INSERT INTO t VALUES ({n % 1000}, {n})")
+            millis.append(1000 * (time.monotonic() - began))
+        first, *_, last = np.median(np.reshape(millis, (10, -1)), axis=1).round(2).tolist()
+        counts = ["files", "manifests", "snapshots"]
+        [health] = client.sql(f"SELECT {', '.join(counts)} FROM sys.table_health")
+        figures: Figures = {"first_p50_ms": first, "last_p50_ms": last}
+        figures |= dict(zip(counts, map(int, health), strict=True))
+        figures["alerts"] = len(client.sql("SELECT id FROM sys.alerts"))
+        want = [["1000", str(sum(range(9000, 10_000)))]]
+        return figures | verdict(client.sql("SELECT count(*), sum(n) FROM t"), want)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
@@ -218,6 +237,8 @@ def main() -> None:
         with scratch_folder(work) as scratch, log.attempt(peer, data.ROWS, name):
             if step == "java":
                 figures = in_java(work, scratch, minutes)
+            elif step == "tiny":
+                figures = tiny_commits(args.tarn, scratch)
             else:
                 figures = measure(args.tarn, scratch, step, minutes)
             log.add(peer, data.ROWS, name, figures)

@@ -1,4 +1,4 @@
-"""The rows of the upkeep workload. Commit 0 loads every key, and each later one changes random keys."""
+"""The rows of the upkeep workload. Commit 0 loads every key, and later ones change random keys."""
 
 import functools
 import subprocess
@@ -41,6 +41,6 @@ def digest(commits: int) -> list[str]:
 
 
 def disk_mb(table: Path) -> float:
-    """In whole blocks. `du` complains of files that go while it counts, and still gives its total."""
+    """In whole blocks. `du` complains of files that go meanwhile, and gives a total anyway."""
     counted = subprocess.run(["du", "-sk", table], capture_output=True, text=True, check=False)
     return round(int(counted.stdout.split()[0]) * 1024 / 1e6, 1)

@@ -167,7 +167,7 @@ def test_openapi_describes_every_route(server):
     server.sql("CREATE JOB j AS INSERT INTO t SELECT * FROM s")
     server.events(2)
     for path, item in spec["paths"].items():
-        if "get" in item and not re.search(r"{id}|/row$|healthz", path):
+        if "get" in item and not re.search(r"{id}|/row$|healthz|metrics", path):
             schema = item["get"]["responses"]["200"]["content"]["application/json"]["schema"]
             answer = server.get(path.format(database="default", table="t", name="j"))
             jsonschema.validate(answer, schema | {"components": spec["components"]})

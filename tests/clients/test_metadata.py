@@ -44,8 +44,10 @@ def in_store(store, sql):
     else:
         connection = psycopg.connect(store)
     with contextlib.closing(connection):
-        connection.cursor().execute(sql)
+        (cursor := connection.cursor()).execute(sql)
+        rows = cursor.fetchall() if cursor.description else None
         connection.commit()
+        return rows
 
 
 def told(events):

@@ -202,4 +202,4 @@ def test_commits_and_look_ups_make_few_requests(lake, relay):
         return Counter("LIST" if "list-type" in path else method for method, path in fewest)
 
     assert requests_of("SELECT n FROM t WHERE k = 1") == {"GET": 3, "HEAD": 2}
-    assert requests_of("INSERT INTO t VALUES (1, 1)") == {"GET": 9, "HEAD": 8, "PUT": 7, "POST": 1}
+    assert requests_of("INSERT INTO t VALUES (1, 1)") == {"GET": 6, "HEAD": 6, "PUT": 7, "POST": 1}

@@ -101,13 +101,13 @@ class Run:
                     self.note("commit", due, self.started + due)
 
     def read(self) -> None:
-        """Each query also runs on a table of the same size that is fully compacted."""
+        """Each query also runs on the table's twin, which is fully compacted and as seldom read."""
         chance = np.random.default_rng(1)
         with closing(Client(self.server)) as client:
             for turn in range(int(self.minutes * 60 / QUERY_EVERY_S)):
                 self.wait_until(due := QUERY_EVERY_S * (turn + chance.random() / 2))
                 table, key = chance.integers(TABLES), chance.integers(data.ROWS)
-                pair = [("", f"t{table}"), ("_compacted", "compacted")][:: 1 if turn % 2 else -1]
+                pair = [("", f"t{table}"), ("_compacted", f"c{table}")][:: 1 if turn % 2 else -1]
                 for (name, sql), (suffix, source) in itertools.product(QUERIES.items(), pair):
                     began = time.monotonic()
                     if not client.sql(sql.format(table=source, key=key)):
@@ -137,8 +137,8 @@ class Run:
 
 def prepare(client: Client, scratch: Path, options: list[str]) -> None:
     (base := scratch / "base.csv").write_text(data.HEADER + data.csv_lines(0))
-    for table in [*range(TABLES), None]:
-        name = "compacted" if table is None else f"t{table}"
+    for kind, table in itertools.product("tc", range(TABLES)):
+        name = f"{kind}{table}"
         own = options + ["'snapshot.time-retained' = '5 min'"] * (table in BRIEF)
         client.sql(
             f"CREATE TABLE {name} ({data.COLUMNS})" + f" WITH ({', '.join(own)})" * bool(own)

@@ -34,7 +34,7 @@ pub struct Session {
     pub(crate) query_memory_limit: Option<usize>,
     pub(crate) warnings: Vec<String>,
     /// Only in a server.
-    pub(crate) services: Option<Services>,
+    pub(crate) services: Option<Arc<Services>>,
 }
 
 #[non_exhaustive]
@@ -117,11 +117,11 @@ impl Session {
 
     /// Lets the session see a server's tasks, alerts and metrics.
     pub fn attach(&mut self, services: Services) {
-        self.services = Some(services);
+        self.services = Some(Arc::new(services));
     }
 
     pub(crate) fn services(&self) -> Result<&Services> {
-        self.services.as_ref().ok_or_else(|| {
+        self.services.as_deref().ok_or_else(|| {
             Error::unsupported("only a server has tasks, alerts and metrics")
                 .with_help("start tarn serve, and add --url")
         })

@@ -191,7 +191,8 @@ impl Book {
         for labels in &verdict.undecided {
             unfound.remove(labels);
         }
-        unfound.into_values().filter(|_| !verdict.is_partial).for_each(|id| self.end(id, now_millis));
+        unfound.retain(|labels, _| !verdict.is_partial || verdict.fine.contains(labels));
+        unfound.into_values().for_each(|id| self.end(id, now_millis));
     }
 
     fn end(&mut self, id: i64, now_millis: i64) {

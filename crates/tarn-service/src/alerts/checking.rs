@@ -146,14 +146,11 @@ impl Alerts {
             {
                 let (rule, id, labels, sql) = (rule.clone(), alert.id, alert.labels.clone(), sql.clone());
                 started.tasks.spawn(async move {
-                    loop {
-                        match surviving_bugs(sql.remedy(&rule, &labels)).await {
-                            Err(error) if error.kind() == ErrorKind::Busy => {
-                                sleep(Duration::from_secs(10)).await
-                            }
-                            outcome => return Ended::Remedy(id, outcome),
-                        }
+                    let outcome = surviving_bugs(sql.remedy(&rule, &labels)).await;
+                    if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Busy) {
+                        sleep(Duration::from_secs(10)).await;
                     }
+                    Ended::Remedy(id, outcome)
                 });
             }
         }
@@ -179,6 +176,10 @@ impl Alerts {
                 }
                 (status.checked_millis, status.error) = (Some(now_millis), verdict.error.take());
                 book.take(&rule, verdict, now_millis);
+            }
+            // It was not run, and is started again if the alert still calls for it.
+            Ended::Remedy(id, Err(error)) if error.kind() == ErrorKind::Busy => {
+                _ = started.remedies.remove(&id)
             }
             Ended::Remedy(id, outcome) => {
                 started.remedies.remove(&id);

@@ -93,7 +93,10 @@ pub(super) async fn send(
         for alone in
             envelope.to().iter().flat_map(|to| Envelope::new(envelope.from().cloned(), vec![to.clone()]))
         {
-            has_arrived |= transport.send_raw(&alone, &bytes).await.is_ok();
+            match transport.send_raw(&alone, &bytes).await {
+                Err(failure) if !failure.is_permanent() => return Err(failure),
+                outcome => has_arrived |= outcome.is_ok(),
+            }
         }
         if !has_arrived {
             return Err(refusal);

@@ -9,7 +9,6 @@ mod channel;
 mod chat;
 mod checking;
 mod delivery;
-mod growth;
 mod mail;
 mod rule;
 

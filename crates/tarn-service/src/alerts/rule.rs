@@ -142,8 +142,9 @@ pub(super) struct Verdict {
     pub(super) findings: Vec<Finding>,
     /// The alerts that it could say nothing of, which stay as they are.
     pub(super) undecided: Vec<Labels>,
-    /// That goes for all that it did not find.
+    /// That goes for all that it did not find, but for those that it saw to be fine.
     pub(super) is_partial: bool,
+    pub(super) fine: Vec<Labels>,
     pub(super) error: Option<String>,
 }
 

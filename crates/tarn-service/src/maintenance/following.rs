@@ -170,6 +170,9 @@ fn plan_tasks(name: &str, table: &mut Watched, tasks: &mut super::Tasks, now_mil
     }
     let (Some(last), Some((database, name))) = (&table.surveyed, name.split_once('.')) else { return };
     for chore in chores {
+        table.rests.retain(|of, rest| {
+            !(*of == slot(chore) && chore.is_urgent && rest.is_relaxed && rest.failure.is_none())
+        });
         if table.rests.get(&slot(chore)).is_some_and(|rest| rest.until_millis > now_millis) {
             continue;
         }

@@ -59,8 +59,7 @@ pub(super) fn pressures(health: &Health) -> [f64; 3] {
 impl TableHealth {
     /// `service` gives its defaults, and what it knows of reads.
     pub async fn of(catalog: &Catalog, service: Option<&Maintenance>, name: TableName) -> Self {
-        let scans = service
-            .map(|service| service.state().tables.get(&name.to_string()).map_or(0.0, |table| table.scans()));
+        let scans = service.map(|service| service.scans(&name.to_string()));
         let survey = async {
             let table = catalog.table(&name).await?;
             let table = service.map_or(table.clone(), |service| table.on(&service.light));
@@ -128,6 +127,11 @@ impl TableHealth {
 }
 
 impl Maintenance {
+    /// How often the server has lately read a table.
+    pub fn scans(&self, table: &str) -> f64 {
+        self.state().tables.get(table).map_or(0.0, Watched::scans)
+    }
+
     /// Why the table's tasks of these kinds do not get done.
     pub(super) fn failure(
         &self,

@@ -111,7 +111,8 @@ impl Maintenance {
                     let [first, longest] =
                         (if is_costly { [30, 3600] } else { [1, 60] }).map(Duration::from_secs);
                     let rest = table.rests.entry(slot(chore)).or_default();
-                    (rest.in_a_row, rest.failure) = (rest.in_a_row + 1, None);
+                    (rest.in_a_row, rest.failure, rest.is_relaxed) =
+                        (rest.in_a_row + 1, None, !chore.is_urgent);
                     rest.until_millis =
                         now_millis + back_off(rest.in_a_row, first, longest).as_millis() as i64;
                 }

@@ -103,7 +103,8 @@ impl Maintenance {
         for (_, name, slot, id) in candidates {
             let (Some(table), Some(task)) = (tables.get_mut(&name), tasks.all.get_mut(&id)) else { continue };
             let chore = table.chore(slot).filter(|_| !table.needs_survey).cloned();
-            let gives_way = task.kind.rewrites() && !chore.as_ref().is_some_and(|chore| chore.is_urgent);
+            let cannot_wait = table.is_dire() && chore.as_ref().is_some_and(|chore| chore.is_urgent);
+            let gives_way = task.kind.rewrites() && !cannot_wait;
             let procedure =
                 by_hand.iter().find(|(_, other)| gives_way && same_name(&other.to_string(), &name));
             task.waiting = match (&chore, procedure) {
@@ -135,8 +136,7 @@ impl Maintenance {
             let cause = task.error.as_deref().unwrap_or("it was interrupted");
             return Some(format!("attempt {} failed, and it pauses before the next: {cause}", task.attempts));
         }
-        let is_dire = 2 * last.health.sorted_runs >= last.health.stalling_runs;
-        if let Some(closed) = outside_window(chore, &last.policy, is_dire, now_millis) {
+        if let Some(closed) = outside_window(chore, &last.policy, table.is_dire(), now_millis) {
             return Some(closed);
         }
         let Some(queue) = self.settings.queue(&task.queue) else {
@@ -155,6 +155,12 @@ impl Maintenance {
             return running()
                 .any(|other| other.kind.rewrites())
                 .then(|| "another task is rewriting the table".into());
+        }
+        if chore.kind.rewrites()
+            && last.policy.is_compacted_by_command
+            && running().any(|other| other.kind.compacts())
+        {
+            return Some("its queue's command is compacting the table".into());
         }
         if task.is_heavy && running().any(Chore::is_heavy) {
             return Some("a table has one heavy task at a time".into());

@@ -30,6 +30,8 @@ pub(super) struct Surveyed {
 pub(super) struct Rest {
     pub(super) until_millis: i64,
     pub(super) in_a_row: u32,
+    /// It began while the chore was not urgent, and ends once that is.
+    pub(super) is_relaxed: bool,
     pub(super) failure: Option<String>,
 }
 
@@ -85,6 +87,11 @@ impl Watched {
 
     pub(super) fn new_commits(&self) -> usize {
         self.commits[0].max(self.commits[1])
+    }
+
+    /// Its writers are halfway to being held back.
+    pub(super) fn is_dire(&self) -> bool {
+        self.surveyed.as_ref().is_some_and(|last| last.health.sorted_runs >= last.health.stalling_runs / 2)
     }
 
     pub(super) fn may_need_work(&self) -> bool {

@@ -15,19 +15,30 @@ fn refusal(table: &Table, cause: String) -> Result<()> {
 }
 
 /// Another engine deletes rows without replacing their file, and a compaction that missed that would bring them back.
-pub(super) fn check_vectors(table: &Table, delta: &Delta, applied: &Vectors, now: &Vectors) -> Result<()> {
+pub(super) async fn check_vectors(
+    table: &Table,
+    delta: &Delta,
+    applied: &Vectors,
+    now: &Vectors,
+) -> Result<()> {
     let removed =
         delta.entries.iter().filter(|entry| entry.kind == EntryKind::Delete).map(|entry| &entry.file.name);
-    let place = |vectors: &Vectors, file: &String| {
-        vectors.get(file).map(|range| (range.index_file.clone(), range.bytes.start))
-    };
-    match removed
-        .chain(delta.index.vectors.values().flat_map(BTreeMap::keys))
-        .find(|file| place(applied, file) != place(now, file))
-    {
-        Some(file) => refusal(table, format!("another commit deleted rows of {file}")),
-        None => Ok(()),
+    for file in Vec::from_iter(removed.chain(delta.index.vectors.values().flat_map(BTreeMap::keys))) {
+        let is_same = match (applied.get(file), now.get(file)) {
+            (None, None) => true,
+            (Some(old), Some(new)) if (&old.index_file, &old.bytes) == (&new.index_file, &new.bytes) => true,
+            // A bucket's vectors are all written again when one changes.
+            (Some(old), Some(new)) => {
+                let (old, new) = (table.deletion_vector(old).await?, table.deletion_vector(new).await?);
+                old.rows().eq(new.rows())
+            }
+            _ => false,
+        };
+        if !is_same {
+            return refusal(table, format!("another commit deleted rows of {file}"));
+        }
     }
+    Ok(())
 }
 
 /// `live` holds the files of every partition that `entries` touch.

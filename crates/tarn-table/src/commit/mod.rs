@@ -240,7 +240,7 @@ impl Change {
         conflict::check(table, &live, &self.delta.entries)?;
         let vectors = table.vectors(latest).await?;
         if self.kind == CommitKind::Compact {
-            conflict::check_vectors(table, &self.delta, &self.applied_vectors, &vectors)?;
+            conflict::check_vectors(table, &self.delta, &self.applied_vectors, &vectors).await?;
             return Ok(self.delta.clone());
         }
 

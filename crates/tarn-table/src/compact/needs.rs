@@ -10,6 +10,8 @@ use crate::metadata::Entry;
 use crate::{ChoreKind, Result, Table};
 
 const DAY_MILLIS: i64 = 86_400_000;
+/// Newer runs that are smaller in all cost a read next to nothing.
+const NOTICEABLE_BYTES: u64 = 128 << 10;
 
 /// When a bucket is rewritten.
 pub(crate) struct Thresholds {
@@ -21,6 +23,8 @@ pub(crate) struct Thresholds {
     pub(crate) unsettled_share: f64,
     /// Of its rows.
     pub(crate) deleted_share: f64,
+    /// Of the oldest run's bytes. Reads pay for every row of the newer runs, however few runs those are.
+    pub(crate) newer_share: Option<f64>,
     /// Every bucket that was written since its last full compaction is due one.
     pub(crate) copies: bool,
     /// Paimon's `compaction.optimization-interval`.
@@ -150,6 +154,15 @@ impl<'a> Shape<'a> {
             .then(|| format!("{:.0}% of a bucket's rows are deletions", 100.0 * share))
     }
 
+    fn has_newer_runs_of(&self, share: f64) -> bool {
+        let layout = &self.table.layout;
+        let (oldest, newer): (Vec<_>, Vec<_>) =
+            self.files.iter().copied().partition(|file| is_settled(layout, file));
+        !layout.mode.looks_up
+            && self.pile >= 4
+            && bytes(&newer) >= NOTICEABLE_BYTES.max((share * bytes(&oldest) as f64) as u64)
+    }
+
     fn full_compaction(&self, thresholds: &Thresholds, is_idle: bool) -> Option<Need> {
         let (layout, files) = (&self.table.layout, &self.files);
         let unsettled = Vec::from_iter(files.iter().copied().filter(|file| !is_settled(layout, file)));
@@ -162,6 +175,9 @@ impl<'a> Shape<'a> {
             None if thresholds.copies => "'full-compaction.delta-commits' commits have passed".into(),
             None if thresholds.full_interval_millis.is_some_and(has_waited) => {
                 "'compaction.optimization-interval' has passed".into()
+            }
+            None if thresholds.newer_share.is_some_and(|share| self.has_newer_runs_of(share)) => {
+                "a bucket that is often read holds many newer rows".into()
             }
             None if is_idle && self.pile > 1 && share >= thresholds.unsettled_share => {
                 format!("a bucket of {} sorted runs is no longer written", self.pile)

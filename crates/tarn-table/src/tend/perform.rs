@@ -18,7 +18,7 @@ pub struct Done {
     pub snapshot_id: Option<i64>,
     pub bytes_read: u64,
     pub bytes_written: u64,
-    /// It left as many files as it took.
+    /// It left as many files as it took, and nearly as many bytes.
     merged_nothing: bool,
 }
 
@@ -48,7 +48,7 @@ impl From<Compacted> for Done {
             snapshot_id: snapshot.map(|id| id.0),
             bytes_read,
             bytes_written,
-            merged_nothing: files_added >= files_removed,
+            merged_nothing: files_added >= files_removed && 20 * bytes_written >= 19 * bytes_read,
         }
     }
 }

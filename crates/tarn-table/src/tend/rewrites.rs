@@ -17,7 +17,7 @@ const MOST_BUCKETS_IN_A_CHORE: usize = 256;
 /// No compacting writer lets a bucket get this far, in runs or in small files.
 const NEGLECT: (usize, usize) = (30, 100);
 const STALLING_RUNS: usize = 200;
-/// A table that is scanned this often repays earlier merges, and a full compaction however little that changes.
+/// A table that is scanned this often repays full compactions.
 const MANY_SCANS: f64 = 10.0;
 const MOST_BUCKETS: u32 = 4096;
 /// Smaller buckets are mostly footers.
@@ -41,8 +41,11 @@ impl Survey<'_> {
         let (trigger, idle_millis, unsettled_share, deleted_share) = match self.policy.favours {
             Favours::Reads => (4, Some(30_000), 0.0, 0.1),
             Favours::Writes => (16, None, 1.0, 0.5),
-            _ if scans >= MANY_SCANS => (5, Some(600_000), 0.0, 0.25),
-            _ => (8, Some(600_000), 0.1, 0.25),
+            _ => (8, Some(600_000), if scans >= MANY_SCANS { 0.0 } else { 0.1 }, 0.25),
+        };
+        let is_read_much = match self.policy.favours {
+            Favours::Balance => scans >= MANY_SCANS,
+            favours => favours == Favours::Reads,
         };
         let own =
             if layout.has_key() { "num-sorted-run.compaction-trigger" } else { "compaction.min.file-num" };
@@ -51,6 +54,8 @@ impl Survey<'_> {
             idle_millis,
             unsettled_share,
             deleted_share,
+            newer_share: (is_read_much && stored.text("compaction.max-size-amplification-percent").is_none())
+                .then_some(0.2),
             copies: layout.has_key()
                 && layout.options.write_only
                 && self.table.is_copy_due(&self.latest).await?,

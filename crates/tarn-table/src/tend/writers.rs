@@ -40,8 +40,8 @@ impl Table {
         let since = self.runtime.now_millis() - COMPACTOR_MILLIS;
         for id in (1..=latest.id.0).rev().take(LOOK_BACK as usize) {
             match self.snapshot(SnapshotId(id)).await?.filter(|snapshot| snapshot.time_millis >= since) {
-                Some(snapshot) if snapshot.commit_kind == CommitKind::Compact => {
-                    return Ok(!is_ours(&snapshot));
+                Some(snapshot) if snapshot.commit_kind == CommitKind::Compact && !is_ours(&snapshot) => {
+                    return Ok(true);
                 }
                 Some(_) => {}
                 None => break,

@@ -285,3 +285,23 @@ async fn a_compaction_does_not_bring_back_rows_that_were_marked_as_deleted_meanw
         );
     }
 }
+
+#[tokio::test]
+async fn a_table_that_is_often_scanned_is_compacted_fully_long_before_others() {
+    let table =
+        Lake::new().create(COLUMNS, "id", &[("bucket", "1"), ("file.compression", "none"), WRITE_ONLY]).await;
+    let noisy = |count: i64| Vec::from_iter((0..count).map(|id| json!({"id": id, "n": scatter(id)})));
+    let due = async |scans| {
+        Vec::from_iter(
+            table.survey(&policy(&table), scans).await.unwrap().chores.iter().map(|chore| chore.kind),
+        )
+    };
+    commit(&table, &noisy(40_000)).await;
+    table.compact(None).await.unwrap();
+    for _ in 0..3 {
+        commit(&table, &noisy(2000)).await;
+    }
+    assert_eq!(due(10.0).await, []);
+    commit(&table, &noisy(3000)).await;
+    assert_eq!((due(9.0).await, due(10.0).await), (vec![], vec![ChoreKind::Full]));
+}

@@ -36,6 +36,10 @@ fn a_check_that_cannot_tell_resolves_nothing() {
     check(book, found(&["a", "b"]), 100);
     assert!(check(book, Verdict { is_partial: true, ..found(&[]) }, 200).is_empty());
     assert_eq!(check(book, Verdict { undecided: vec![table("a")], ..found(&[]) }, 300), ["resolved b"]);
+    assert_eq!(
+        check(book, Verdict { is_partial: true, fine: vec![table("a")], ..found(&[]) }, 400),
+        ["resolved a"]
+    );
 }
 
 #[test]

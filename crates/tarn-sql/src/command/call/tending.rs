@@ -39,11 +39,11 @@ pub(super) async fn plan(session: &Session, mut arguments: Arguments) -> Result<
     ])?)
 }
 
-async fn do_all(table: &Table, policy: &Policy) -> Result<Vec<(ChoreKind, Done)>> {
+async fn do_all(table: &Table, policy: &Policy, scans: f64) -> Result<Vec<(ChoreKind, Done)>> {
     let (mut done, mut conflicts) = (Vec::new(), 0);
     for _ in 0..MOST_ROUNDS {
         let before = (done.len(), conflicts);
-        for chore in table.survey(policy, 0.0).await?.chores {
+        for chore in table.survey(policy, scans).await?.chores {
             match table.perform(&chore, policy).await {
                 Ok(outcome)
                     if outcome.is_futile(&chore) && done.iter().any(|(kind, _)| *kind == chore.kind) => {}
@@ -67,7 +67,8 @@ pub(super) async fn maintain(session: &mut Session, mut arguments: Arguments) ->
     let (catalog, service) = (&catalog, service.as_deref());
     let work = |table: Table| async move {
         let policy = TableHealth::policy(catalog, service, &table).await?;
-        do_all(&table, &if is_named { policy.switched_on() } else { policy }).await
+        let scans = service.map_or(0.0, |service| service.scans(table.name()));
+        do_all(&table, &if is_named { policy.switched_on() } else { policy }, scans).await
     };
     let tables = each_table(session, names, work).await?;
     let rows = Vec::from_iter(

@@ -11,7 +11,7 @@ home=$(cd "$tools" && pwd)/$name
 case $name in
 minio) wanted=minio-server=2025.01.20 ;;
 mysql) wanted=mysql-server=8.4 ;;
-prometheus) wanted=prometheus=2.34.0 ;;
+prometheus) wanted=prometheus ;;
 alertmanager) wanted=prometheus-alertmanager ;;
 jdbc) wanted=org.postgresql:postgresql:42.7.15 ;;
 kafka) wanted="org.apache.kafka:kafka_2.13:4.4.0 org.slf4j:slf4j-simple:1.7.36" ;;
@@ -57,15 +57,17 @@ if [[ ! -f $home/.stamp || $(<"$home/.stamp") != "$wanted" ]]; then
         mvn --batch-mode --quiet --file "$home/pom.xml" \
             org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies -DoutputDirectory="$home"
         ;;
-    alertmanager)
+    prometheus | alertmanager)
         # Only unpacked, since installing Debian's package would start a service.
         mkdir -p "$home/lists/partial"
         apt=(apt-get -qq -o "Dir::State::Lists=$home/lists" -o "Dir::Cache=$home/lists" -o "APT::Sandbox::User=$(id -un)")
         "${apt[@]}" update
-        (cd "$home/lists" && "${apt[@]}" download "$wanted" && dpkg-deb --extract ./*.deb "$home")
+        # Newer releases have promtool in a package of its own.
+        (cd "$home/lists" && { [[ $name == prometheus ]] && "${apt[@]}" download promtool 2>/dev/null ||
+            "${apt[@]}" download "$wanted"; } && dpkg-deb --extract ./*.deb "$home")
         rm -rf "$home/lists"
         # The path of its templates is compiled in. It becomes a relative one of the same length.
-        perl -0777 -pi -e 's|/usr/share/prometheus/|usr//share/prometheus/|g' "$home/usr/bin/$wanted"
+        [[ $name == prometheus ]] || perl -0777 -pi -e 's|/usr/share/prometheus/|usr//share/prometheus/|g' "$home/usr/bin/$wanted"
         ;;
     python)
         python3 -m venv "$home"

@@ -197,9 +197,11 @@ def test_commits_and_look_ups_make_few_requests(lake, relay):
             time.sleep(0.3)
             relay.requests.clear()
             lake.sql(sql)
-            counts.append(list(relay.requests))
+            counts.append([request for request in list(relay.requests) if request[0] != "POST"])
         fewest = min(counts, key=len)
         return Counter("LIST" if "list-type" in path else method for method, path in fewest)
 
     assert requests_of("SELECT n FROM t WHERE k = 1") == {"GET": 3, "HEAD": 2}
-    assert requests_of("INSERT INTO t VALUES (1, 1)") == {"GET": 6, "HEAD": 6, "PUT": 7, "POST": 1}
+    assert requests_of("INSERT INTO t VALUES (1, 1)") == {"GET": 6, "HEAD": 6, "PUT": 7}
+    # The lease is deleted after the answer.
+    eventually(lambda: [method for method, _ in list(relay.requests)].count("POST") == 1)

@@ -145,7 +145,9 @@ async fn time_alone_expires_rows_markers_and_partitions_and_makes_tags() {
             .await;
         let mut written = [json!({"id": 1, "at": now}), old_marker.clone()];
         written.iter_mut().for_each(|row| row["day"] = "2027-01-15".into());
-        commit(&table, &written).await;
+        for row in written {
+            commit(&table, &[row]).await;
+        }
         lake.pass_hours(1);
         tend(&table).await;
         assert_eq!(rows(&table).await.len(), 1, "{kind:?}");

@@ -14,7 +14,7 @@ from pypaimon import CatalogFactory
 
 from relay import Relay
 from server import Server, environment
-from tools import CHECKOUT
+from tools import CHECKOUT, eventually
 
 COUNTERS = """CREATE TABLE t (k INT PRIMARY KEY, n INT)
               WITH ('merge-engine' = 'aggregation', 'fields.n.aggregate-function' = 'sum')"""

@@ -23,7 +23,10 @@ def test_metrics_pass_promtool_and_count_what_happened(serve, inbox):
     becomes(server, f"{files_of} AND labels LIKE '%default.a%'", [[1]])
     text = server.call("GET", "/metrics").text
     checked = subprocess.run(
-        [tool("prometheus") / "usr/bin/promtool", "check", "metrics"], input=text, text=True, capture_output=True
+        [tool("prometheus") / "usr/bin/promtool", "check", "metrics"],
+        input=text,
+        text=True,
+        capture_output=True,
     )
     assert checked.returncode == 0, checked.stderr
     for line in [

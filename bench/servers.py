@@ -82,6 +82,27 @@ class Server:
         return {"clients": clients, "n": len(micros), "per_s": rate, "p50_ms": p50, "p99_ms": p99}
 
 
+class Client:
+    def __init__(self, server: Server) -> None:
+        self.connection = http.client.HTTPConnection(server.http)
+
+    def call(self, path: str, body: str | None = None) -> bytes:
+        self.connection.request("GET" if body is None else "POST", path, body)
+        answer = (response := self.connection.getresponse()).read()
+        if response.status != 200:
+            raise Failed(answer.decode())
+        return answer
+
+    def sql(self, sql: str) -> list[list[str]]:
+        answer = json.loads(self.call("/api/v1/sql", json.dumps({"sql": sql})))
+        if "error" in answer:
+            raise Failed(answer["error"]["message"])
+        return [[str(value) for value in row] for row in answer["rows"]]
+
+    def close(self) -> None:
+        self.connection.close()
+
+
 @contextmanager
 def tarn(binary: Path, warehouse: Path, *flags: str) -> Iterator[Server]:
     started = time.perf_counter()

@@ -5,9 +5,7 @@ Appends to WORK_DIR/results.jsonl, and draws WORK_DIR/upkeep.svg.
 """
 
 import argparse
-import http.client
 import itertools
-import json
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -36,32 +34,13 @@ QUERIES = {
 }
 
 
-class Client:
-    def __init__(self, server: servers.Server) -> None:
-        self.connection = http.client.HTTPConnection(server.http)
-
-    def call(self, path: str, body: str | None = None) -> bytes:
-        self.connection.request("GET" if body is None else "POST", path, body)
-        answer = (response := self.connection.getresponse()).read()
-        if response.status != 200:
-            raise Failed(answer.decode())
-        return answer
-
-    def sql(self, sql: str) -> list[list[str]]:
-        answer = json.loads(self.call("/api/v1/sql", json.dumps({"sql": sql})))
-        if "error" in answer:
-            raise Failed(answer["error"]["message"])
-        return [[str(value) for value in row] for row in answer["rows"]]
-
+class Client(servers.Client):
     def totals(self, metric: str, labels: str = "") -> list[float]:
         """Of the tables on defaults, and of those with brief retention."""
         totals, pattern = [0.0, 0.0], rf'(?m)^{metric}{{{labels}table="default.t(\d+)"}} (\S+)$'
         for table, value in re.findall(pattern, self.call("/metrics").decode()):
             totals[int(table) in BRIEF] += float(value)
         return totals
-
-    def close(self) -> None:
-        self.connection.close()
 
 
 @dataclass

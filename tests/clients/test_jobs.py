@@ -32,7 +32,7 @@ def test_what_a_job_cannot_do_is_refused_when_it_is_created(server, inbox):
     for statement, cause in [
         ("CREATE JOB j AS INSERT INTO t SELECT id, sum(n) FROM s GROUP BY id", "an aggregate"),
         ("CREATE JOB j AS INSERT INTO t SELECT s.* FROM s JOIN t USING (id)", "a join"),
-        ("CREATE JOB j AS INSERT INTO t SELECT * FROM t", "not a source"),
+        ("CREATE JOB j AS INSERT INTO t SELECT * FROM t", "read the rows that it writes"),
         ("CREATE JOB j AS INSERT INTO t SELECT id FROM s", "the query gives 1"),
         ("CREATE JOB j AS INSERT INTO t (n) SELECT n FROM s", "primary key"),
         ("CREATE JOB j WITH ('comit-interval' = '1 s') AS INSERT INTO t SELECT * FROM s", "commit-interval"),

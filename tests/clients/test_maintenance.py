@@ -3,12 +3,13 @@
 import json
 import os
 import random
+import re
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from jobs import ROWS, SUMS, arrive, becomes, feed, files, job
+from jobs import ROWS, SUMS, arrive, becomes, feed, files, job, spelt
 from tools import TARN, eventually, installed, java
 
 KEYED = "(id INT PRIMARY KEY, v INT) WITH ('bucket' = '1'{})"
@@ -50,6 +51,62 @@ def test_tiny_commits_leave_few_files_and_raise_no_alert(server):
     assert server.get("tasks", state="failed") == {"tasks": []}
     assert server.get("alerts") == {"alerts": []}
     assert "warning" not in server.log.read_text()
+
+
+def test_tags_consumers_manifests_and_orphans_go_when_they_are_due(server):
+    options = {
+        "manifest.merge-min-count": "1000",
+        "snapshot.time-retained": "1 s",
+        "consumer.expiration-time": "1 h",
+    }
+    server.sql(f"CREATE TABLE t (id INT, v INT) WITH {spelt(options)}; INSERT INTO t VALUES (9, 9)")
+    server.sql("CALL sys.reset_consumer('t', 'gone', 1); CALL sys.reset_consumer('t', 'slow', 1)")
+    server.sql("CALL sys.create_tag('t', 'kept'); CALL sys.create_tag('t', 'brief', time_retained => '1 s')")
+    pile_up(server, 70)
+    folder, long_ago = Path(server.warehouse, "default.db/t"), (time.time() - 7200,) * 2
+    old, young = (folder / f"bucket-0/data-{name}-0.parquet" for name in ["old", "young"])
+    old.touch()
+    young.touch()
+    for path in [old, folder / "consumer/consumer-gone"]:
+        os.utime(path, long_ago)
+    # A search for orphans is due once the table is as old as one must be.
+    stamp = next(folder.glob("schema/schema-0"))
+    stamp.write_text(json.dumps(json.loads(stamp.read_text()) | {"timeMillis": int(long_ago[0] * 1000)}))
+    server.kill()
+    server.start()
+    server.sql("ALTER TABLE t SET ('manifest.merge-min-count' = '30', 'tarn.maintenance.orphan-age' = '1 h')")
+    done = (
+        "SELECT DISTINCT task FROM sys.tasks WHERE state = 'succeeded' AND task NOT LIKE '%small%' ORDER BY 1"
+    )
+    eventually(lambda: {"expire_tags", "remove_orphan_files"} <= {task for [task] in server.sql(done)})
+    becomes(server, HEALTH.format("manifests < 30"), [[True]])
+    assert server.sql("SELECT tag_name FROM `t$tags`") == [["kept"]]
+    assert (old.exists(), young.exists()) == (False, True)
+    assert server.sql("SELECT min(snapshot_id) FROM `t$snapshots`") == [[1]]
+    server.sql("CALL sys.reset_consumer('t', 'slow', 40)")
+    becomes(server, "SELECT min(snapshot_id) FROM `t$snapshots`", [[40]])
+    assert server.sql("SELECT consumer_id FROM `t$consumers`") == [["slow"]]
+    assert server.sql("SELECT count(*) FROM t UNION ALL SELECT v FROM t VERSION AS OF 'kept' ORDER BY 1") == [
+        [9],
+        [71],
+    ]
+
+
+def test_the_manuals_statements_run_as_written(serve, receiver):
+    receiver.answer = {"errcode": 0}
+    server = serve(variables={"ROBOT_URL": receiver.url, "ROBOT_SECRET": "secret"})
+    server.sql("CREATE DATABASE dw; CREATE DATABASE archive; CREATE TABLE dw.policy (id INT PRIMARY KEY)")
+    for page in ["maintenance", "monitoring"]:
+        text = (Path(__file__).parents[2] / f"docs/{page}.md").read_text()
+        examples = re.findall(r"```sql\n(.*?)```", text, re.DOTALL)
+        assert len(examples) > 1
+        for example in examples:
+            # Each silence has an id of its own.
+            script, _, rest = example.partition("CALL sys.unsilence_alert(")
+            server.sql(script)
+            if rest:
+                [[silence]] = server.sql("SELECT id FROM sys.alert_silences")
+                server.sql(f"CALL sys.unsilence_alert({silence})")
 
 
 def test_eight_writers_lose_nothing_to_compaction_and_clustering(server):

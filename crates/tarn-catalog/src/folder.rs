@@ -70,6 +70,12 @@ impl Folder {
         })
     }
 
+    /// With all that it holds.
+    pub async fn delete(&self) -> Result<()> {
+        self.place.create_folder().await?;
+        self.place.remove_folder(self.catalog.runtime.new_id()).await
+    }
+
     /// Makes those who change its documents take turns, across processes.
     pub async fn lock(&self) -> Result<CommitLock> {
         self.place.create_folder().await?;

@@ -9,6 +9,7 @@ mod name;
 mod place;
 mod principal;
 mod service;
+mod side_tables;
 mod sources;
 mod tables;
 mod views;

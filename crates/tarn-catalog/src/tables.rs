@@ -62,6 +62,10 @@ impl Catalog {
         Ok(self.locate(name).await?.name)
     }
 
+    pub(crate) async fn folder_of(&self, name: &TableName) -> Result<Place> {
+        Ok(self.locate(name).await?.folder)
+    }
+
     async fn locate_exactly(&self, name: &TableName) -> Result<Option<Found>> {
         let found = |folder, is_linked| Some(Found { name: name.clone(), folder, is_linked });
         let usual = self.database_folder(name.database()).join(name.table());

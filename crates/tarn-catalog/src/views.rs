@@ -8,7 +8,7 @@ use tarn_table::{Error, ErrorKind, Field, Result};
 use crate::place::Place;
 use crate::{Catalog, TableName, find};
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct View {
     /// Its unqualified names are in the view's database.

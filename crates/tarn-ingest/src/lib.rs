@@ -16,7 +16,9 @@ pub use file_set::FileSet;
 pub use load::{Load, Progress};
 pub use options::{EpochUnit, Format, ReadOptions};
 pub use report::Report;
-pub use source::{check_source, resolve_secrets, shown_option, write_bundle};
+pub use source::{
+    check_source, lake_source, read_database, reader_name, resolve_secrets, shown_option, write_bundle,
+};
 pub use stream::{
     Destination, Exposure, Feed, LogLine, Monitor, Output, Phase, Readings, Requests, Start, Totals,
     Transform,

@@ -7,6 +7,7 @@ mod alerts;
 mod jobs;
 mod maintenance;
 mod metrics;
+mod schedule;
 mod template;
 mod webhook;
 
@@ -20,9 +21,10 @@ use tokio_util::sync::CancellationToken;
 pub use alerts::{
     Alert, AlertState, Alerts, Channel, ChannelStatus, Finding, Labels, Rule, RuleStatus, Silence, SqlRunner,
 };
-pub use jobs::{Job, JobState, JobStatus, Jobs, Planner, run_jobs};
+pub use jobs::{Job, JobKind, JobState, JobStatus, Jobs, Planner, run_jobs};
 pub use maintenance::{Maintenance, MaintenanceSettings, PlanLine, Queue, TableHealth, Task, TaskState};
 pub use metrics::{Metrics, Sample};
+pub use schedule::{Attempt, AwaitedPartition, Clock, Run, RunState, Schedule};
 pub use webhook::WebClient;
 
 /// What a server keeps going beside its jobs.
@@ -32,6 +34,7 @@ pub struct Services {
     pub maintenance: Arc<Maintenance>,
     pub alerts: Arc<Alerts>,
     pub metrics: Arc<Metrics>,
+    jobs: Jobs,
     catalog: Catalog,
     started_millis: i64,
 }
@@ -44,6 +47,7 @@ impl Services {
             maintenance: Maintenance::open(catalog, settings, metrics.clone()).await?,
             alerts: Arc::new(Alerts::open(catalog, metrics.clone()).await?),
             metrics,
+            jobs: Jobs::new(catalog),
             catalog: catalog.clone(),
             started_millis: catalog.runtime().now_millis(),
         })

@@ -7,12 +7,16 @@
 mod command;
 mod error;
 mod functions;
+mod materialized;
 mod output;
 mod parse;
 mod provider;
 mod purpose;
 mod query;
+mod reconcile;
+mod rows;
 mod rules;
+mod script;
 mod session;
 mod zone;
 

@@ -4,7 +4,7 @@ use tarn_catalog::TableName;
 use tarn_table::Result;
 
 use crate::command::{dotted, takes_table};
-use crate::parse::{Command, JobCommand, Name};
+use crate::parse::{Command, JobCommand, MaterializedCommand, Name};
 use crate::{Session, Statement};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,7 +34,7 @@ impl Session {
         use Effect::*;
         let command = statement.clone().parse()?;
         let verb = statement.first_word();
-        let job_action = format!("{verb} job");
+        let (job_action, table_action) = (format!("{verb} job"), format!("{verb} materialized table"));
         let (effect, action, table, is_light): (_, &str, Option<Name>, _) = match &command {
             Query(query) => (Reads, "select", None, query.reads_only_queries()),
             DescribeQuery(_) => (Reads, "describe", None, false),
@@ -46,7 +46,13 @@ impl Session {
             | ShowOptions(_)
             | DescribeDatabase(_)
             | DescribeTable(_) => (Reads, &verb, None, true),
-            Use(_) | SetTimeZone(_) => (Sets, &verb, None, true),
+            StatementSet(_) => (Writes, "insert", None, false),
+            Materialized(MaterializedCommand::Explain(_)) => (Reads, &verb, None, false),
+            Materialized(MaterializedCommand::Show { .. } | MaterializedCommand::ShowCreate(_)) => {
+                (Reads, &verb, None, true)
+            }
+            Materialized(command) => (Writes, &table_action, command.table().cloned(), false),
+            Use(_) | SetTimeZone(_) | Set(..) | NameCatalog(_) => (Sets, &verb, None, true),
             CreateView { temporary, .. } => {
                 (if *temporary { Sets } else { Writes }, "create view", None, false)
             }
@@ -60,6 +66,7 @@ impl Session {
                 JobCommand::Show { .. }
                 | JobCommand::ShowCreate(_)
                 | JobCommand::ShowLog(_)
+                | JobCommand::ShowRuns(_)
                 | JobCommand::Describe(_),
             ) => (Reads, &verb, None, true),
             Job(_) => (Writes, &job_action, None, true),
@@ -82,7 +89,14 @@ impl Session {
                 // These must answer when a server is full.
                 let is_light = ["cancel_query", "silence_alert", "unsilence_alert"]
                     .contains(&name.to_lowercase().as_str());
-                match name.eq_ignore_ascii_case("maintenance_plan") {
+                let repairs = arguments.iter().any(|(name, value)| {
+                    name.as_deref().is_none_or(|name| name.eq_ignore_ascii_case("repair"))
+                        && value.as_deref() == Some("true")
+                });
+                let only_reads = ["maintenance_plan", "explain_key", "dry_run"]
+                    .contains(&name.to_lowercase().as_str())
+                    || name.eq_ignore_ascii_case("diff") && !repairs;
+                match only_reads {
                     true => (Reads, name, None, false),
                     false => (Writes, name, table.filter(|_| takes_table(name)).map(dotted), is_light),
                 }

@@ -16,6 +16,7 @@ use tarn_table::{Error, Result, Table};
 use crate::error::OrError;
 use crate::parse::{Name, Statement};
 use crate::provider::Relation;
+use crate::script::ScriptState;
 use crate::zone::Zone;
 use crate::{SqlFunction, query};
 
@@ -35,6 +36,9 @@ pub struct Session {
     pub(crate) warnings: Vec<String>,
     /// Only in a server.
     pub(crate) services: Option<Arc<Services>>,
+    /// In a dry run: its warehouse is a scratch one, queries give no rows, and nothing outside is touched.
+    pub(crate) is_rehearsal: bool,
+    pub(crate) script: ScriptState,
 }
 
 #[non_exhaustive]
@@ -54,6 +58,10 @@ pub struct Rows {
 }
 
 impl Rows {
+    pub(crate) fn none(schema: SchemaRef) -> Self {
+        Self::new(schema, stream::empty().boxed())
+    }
+
     pub(crate) fn new(schema: SchemaRef, batches: BoxStream<'static, Result<RecordBatch>>) -> Self {
         Self { schema, batches }
     }
@@ -89,6 +97,8 @@ impl Session {
             zone: Zone::utc(),
             query_memory_limit: None,
             services: None,
+            is_rehearsal: false,
+            script: ScriptState::default(),
             warnings: Vec::new(),
         })
     }
@@ -106,6 +116,8 @@ impl Session {
             zone: self.zone.clone(),
             query_memory_limit: self.query_memory_limit,
             services: self.services.clone(),
+            is_rehearsal: self.is_rehearsal,
+            script: ScriptState::default(),
             warnings: Vec::new(),
         }
     }
@@ -179,6 +191,7 @@ impl Session {
     }
 
     pub async fn run(&mut self, statement: Statement) -> Result<Outcome> {
+        let statement = statement.without_catalogs(&self.script.catalogs);
         match self.look_up(&statement).await? {
             Some(rows) => Ok(Outcome::Rows(rows)),
             None => Box::pin(statement.parse()?.run(self)).await,

@@ -25,6 +25,8 @@ pub struct Table {
     pub(crate) pinned: Option<Arc<Snapshot>>,
     /// How long files outlive their last use, for readers that Tarn cannot see.
     pub(crate) grace_millis: i64,
+    /// It may write a materialized table.
+    pub(crate) refreshes: bool,
     other_schemas: Arc<Mutex<HashMap<SchemaId, Arc<TableSchema>>>>,
 }
 
@@ -89,6 +91,7 @@ impl Table {
             layout: layout.into(),
             pinned: None,
             grace_millis: 0,
+            refreshes: false,
             other_schemas: Arc::default(),
         }
     }
@@ -108,9 +111,13 @@ impl Table {
         self.on(self.runtime.foreground())
     }
 
-    /// Nobody tends a branch.
+    /// Nobody tends a branch or a side table, whose names have a `$`.
     pub(crate) fn tender(&self) -> Option<Arc<dyn crate::Tender>> {
-        self.runtime.tender().filter(|_| self.storage.branch().is_none())
+        self.runtime.tender().filter(|_| self.storage.branch().is_none() && !self.name.contains('$'))
+    }
+
+    pub(crate) fn frozen_at(&self, snapshot: Snapshot) -> Self {
+        Self { pinned: Some(Arc::new(snapshot)), ..self.clone() }
     }
 
     pub(crate) fn pinned_to(&self, snapshot: Snapshot, schema: TableSchema) -> Result<Self> {
@@ -200,7 +207,8 @@ impl Table {
 
     /// Whether a row adds to what its key holds, so that an update must first retract its old values.
     pub fn accumulates(&self) -> bool {
-        self.layout.aggregators.iter().flatten().any(|aggregator| aggregator.accumulates())
+        self.versioned_by().is_none()
+            && self.layout.aggregators.iter().flatten().any(|aggregator| aggregator.accumulates())
     }
 
     /// Whether an update's old row, written as `-U` just before the new one, goes to the changelog alone.

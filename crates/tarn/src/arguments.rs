@@ -30,7 +30,7 @@ pub(crate) struct SettingFlags {
     #[arg(long, global = true, env = "TARN_MEMORY_LIMIT", value_name = "SIZE", display_order = 101)]
     #[serde(alias = "memory_limit")]
     pub(crate) memory_limit: Option<String>,
-    /// Send sql, ingest, jobs or apply to this server, such as http://127.0.0.1:8470
+    /// Send sql, ingest, diff, jobs or apply to this server, such as http://127.0.0.1:8470
     #[arg(long, global = true, env = "TARN_URL", display_order = 102)]
     pub(crate) url: Option<String>,
     /// Memory for manifests, footers and pages [default: a sixteenth of the limit, up to 512MB]
@@ -69,6 +69,11 @@ pub(crate) enum Command {
         #[arg(value_name = "DB.TABLE", value_parser = table_name)]
         table: TableName,
     },
+    /// List the rows in which a table differs from another table, a file, a query or its source; exit 1 if any do
+    #[command(
+        after_help = "Examples:\n  tarn diff dw.policy batch.policy\n  tarn diff ods.claims --cut-off \"changed < '2026-03-01'\" --repair"
+    )]
+    Diff(Diff),
     /// Stitch three out-of-order streams into one table, and check it against a batch recompute
     Demo(Demo),
 }
@@ -81,6 +86,60 @@ pub(crate) struct Sql {
     /// A script to run after any -c
     #[arg(short, long, value_name = "FILE")]
     pub(crate) file: Option<PathBuf>,
+    /// The zone of times without an offset, such as Asia/Shanghai [default: UTC]
+    #[arg(long, env = "TARN_TIME_ZONE", value_name = "ZONE", allow_hyphen_values = true)]
+    pub(crate) time_zone: Option<String>,
+    /// Change nothing, and list each statement that would not work; exit 1 if there is one
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    /// How to print results
+    #[arg(long, default_value = "table", value_parser = output_format())]
+    pub(crate) format: OutputFormat,
+    /// What to say if a result has no rows, and the failure if it has any.
+    #[arg(skip)]
+    pub(crate) verdicts: Option<(String, Option<String>)>,
+}
+
+impl Sql {
+    pub(crate) fn of(statement: String, format: OutputFormat) -> Self {
+        Self {
+            commands: vec![statement],
+            file: None,
+            time_zone: None,
+            dry_run: false,
+            format,
+            verdicts: None,
+        }
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Diff {
+    #[arg(value_name = "DB.TABLE", value_parser = table_name)]
+    pub(crate) table: TableName,
+    /// A table, a source, a file or a query [default: what the table's job reads]
+    pub(crate) other: Option<String>,
+    /// The columns that match rows up [default: the primary key, or whole rows]
+    #[arg(long, value_name = "A,B")]
+    pub(crate) key: Option<String>,
+    /// The columns to compare [default: all that both have]
+    #[arg(long, value_name = "A,B")]
+    pub(crate) columns: Option<String>,
+    /// Read only the rows that pass this, on both sides
+    #[arg(long = "where", value_name = "CONDITION")]
+    pub(crate) filter: Option<String>,
+    /// Leave a key out if either side's row fails this
+    #[arg(long, value_name = "CONDITION")]
+    pub(crate) cut_off: Option<String>,
+    /// The table's snapshot, tag or time to compare [default: the newest]
+    #[arg(long = "at", value_name = "VERSION")]
+    pub(crate) at: Option<String>,
+    /// Make the table equal to the other side, and exit 0
+    #[arg(long)]
+    pub(crate) repair: bool,
+    /// The most differences to list; all are counted
+    #[arg(long, default_value = "1000", value_name = "N")]
+    pub(crate) limit: std::num::NonZeroUsize,
     /// The zone of times without an offset, such as Asia/Shanghai [default: UTC]
     #[arg(long, env = "TARN_TIME_ZONE", value_name = "ZONE", allow_hyphen_values = true)]
     pub(crate) time_zone: Option<String>,
@@ -162,6 +221,25 @@ pub(crate) enum JobAction {
     },
     /// Try a job's quarantined records again
     Replay { name: String },
+    /// Print a scheduled job's runs
+    Runs { name: String },
+    /// Run a scheduled job afresh, for its latest time or for dates
+    Run {
+        name: String,
+        /// A date or a time, in the job's zone
+        #[arg(long = "for", value_name = "DATE", alias = "from")]
+        first: Option<String>,
+        /// The last date of a backfill
+        #[arg(long, value_name = "DATE", requires = "first")]
+        to: Option<String>,
+    },
+    /// Have a scheduled job's failed runs go on from the statement that failed
+    Rerun {
+        name: String,
+        /// Only those of this date or time
+        #[arg(long = "for", value_name = "DATE")]
+        time: Option<String>,
+    },
     /// Remove a job and its positions; its tables stay
     Drop { name: String },
 }

@@ -5,7 +5,7 @@ use tarn_table::{Error, Result};
 
 use crate::arguments::{Apply, JobAction, Jobs, Sql};
 
-fn string(text: &str) -> String {
+pub(crate) fn string(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
 
@@ -21,6 +21,21 @@ impl Jobs {
             Some(JobAction::Start { name }) => format!("START JOB {}", string(&name)),
             Some(JobAction::Stop { name }) => format!("STOP JOB {}", string(&name)),
             Some(JobAction::Drop { name }) => format!("DROP JOB {}", string(&name)),
+            Some(JobAction::Runs { name }) => format!("SHOW JOB RUNS {}", string(&name)),
+            Some(JobAction::Run { name, first: Some(first), to }) => {
+                format!(
+                    "BACKFILL JOB {} FROM {} TO {}",
+                    string(&name),
+                    string(&first),
+                    string(to.as_ref().unwrap_or(&first))
+                )
+            }
+            Some(JobAction::Run { name, .. }) => format!("RUN JOB {}", string(&name)),
+            Some(JobAction::Rerun { name, time }) => format!(
+                "RERUN JOB {}{}",
+                string(&name),
+                time.map_or(String::new(), |time| format!(" FOR {}", string(&time)))
+            ),
             Some(JobAction::Replay { name }) => format!("CALL sys.replay_quarantine({})", string(&name)),
             Some(JobAction::Reset { name, to, timestamp, position }) => {
                 let time = timestamp.map(|time| format!("TIMESTAMP {}", string(&time)));
@@ -28,7 +43,7 @@ impl Jobs {
                 format!("RESET JOB {} TO {}", string(&name), to.unwrap_or_default())
             }
         };
-        Sql { commands: vec![statement], file: None, time_zone: None, format: self.format }
+        Sql::of(statement, self.format)
     }
 }
 
@@ -43,6 +58,6 @@ impl Apply {
             "CALL sys.apply(script => {script}, file => {name}, dry_run => {}, prune => {})",
             self.dry_run, self.prune
         );
-        Ok(Sql { commands: vec![statement], file: None, time_zone: None, format: self.format })
+        Ok(Sql::of(statement, self.format))
     }
 }

@@ -6,6 +6,7 @@
 mod arguments;
 mod check;
 mod demo;
+mod diff;
 mod ingest;
 mod jobs;
 mod remote;
@@ -105,6 +106,7 @@ fn run(tarn: Tarn, command: Command, settings: Settings) -> Result<()> {
 async fn dispatch(tarn: Tarn, command: Command, mut settings: Settings) -> Result<()> {
     let command = match command {
         Command::Jobs(arguments) => Command::Sql(arguments.into_sql()),
+        Command::Diff(arguments) => Command::Sql(arguments.into_sql()),
         Command::Apply(arguments) => Command::Sql(arguments.into_sql()?),
         other => other,
     };
@@ -119,7 +121,7 @@ async fn dispatch(tarn: Tarn, command: Command, mut settings: Settings) -> Resul
         Command::Ingest(arguments) => ingest::run(&catalog, arguments).await,
         Command::Serve(_) => serve::run(catalog.clone(), &tarn.functions, settings.server).await,
         Command::Check { table } => check::run(&catalog, &table).await,
-        Command::Jobs(_) | Command::Apply(_) => unreachable!("they have become SQL"),
+        Command::Jobs(_) | Command::Apply(_) | Command::Diff(_) => unreachable!("they have become SQL"),
         Command::Demo(arguments) => demo::run(catalog.clone(), &settings.warehouse, arguments).await,
     };
     catalog.close().await;

@@ -26,9 +26,20 @@ static EMBEDDED: LazyLock<Regex> = LazyLock::new(|| {
 
 fn is_secret(key: &str) -> bool {
     let key = key.to_lowercase();
-    ["password", "secret", "token", "user-info", "user.info", "key.pem"]
-        .iter()
-        .any(|ending| key.ends_with(ending))
+    [
+        "password",
+        "secret",
+        "token",
+        "user-info",
+        "user.info",
+        "key.pem",
+        "secret-key",
+        "secret.key",
+        "access-key",
+        "access.key",
+    ]
+    .iter()
+    .any(|ending| key.ends_with(ending))
 }
 
 /// The passwords that stand in `value` itself.

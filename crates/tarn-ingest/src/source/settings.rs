@@ -9,6 +9,7 @@ use tarn_table::{Error, Result};
 
 use super::database::{Jdbc, LogSource, Vendor};
 use super::kafka::Kafka;
+use super::lake::{self, Lake};
 use super::watch::Watch;
 use super::{Options, TableFilter, formats, secrets, shown_option};
 use crate::decode::message::{Layout, Payload};
@@ -16,7 +17,8 @@ use crate::decode::registry::RegistrySettings;
 use crate::stream::{Lanes, Pipeline, metadata_name};
 use crate::{Format, ReadOptions, Start};
 
-const CONNECTORS: [&str; 6] = ["kafka", "upsert-kafka", "filesystem", "postgres-cdc", "mysql-cdc", "jdbc"];
+const CONNECTORS: [&str; 7] =
+    [lake::CONNECTOR, "kafka", "upsert-kafka", "filesystem", "postgres-cdc", "mysql-cdc", "jdbc"];
 
 pub(crate) struct Settings {
     /// Sources of one name can go on from each other's positions.
@@ -34,6 +36,7 @@ pub(crate) enum Connector {
     Files(Watch),
     Log(LogSource),
     Jdbc(Jdbc),
+    Lake(Lake),
 }
 
 /// Refuses options that could not work, and returns warnings. It reads no secret and reaches no source.
@@ -92,6 +95,12 @@ impl Settings {
                     &["file.path", "file.name", "file.size", "file.modification-time", "file.line", "value."];
                 (Connector::Files(Watch::read(&mut options, reset_to)?), metadata)
             }
+            lake::CONNECTOR => {
+                let lake = Lake::read(&mut options, reset_to)?;
+                layout.value.payload =
+                    if lake.has_changes(source) { Payload::Changes(Format::Debezium) } else { Payload::Json };
+                (Connector::Lake(lake), &[])
+            }
             "jdbc" => (Connector::Jdbc(Jdbc::read(source, &mut options, reset_to)?), &[]),
             _ => {
                 (layout.value.payload, tables) =
@@ -129,6 +138,7 @@ impl Connector {
             Self::Files(watch) => Box::pin(watch.run(pipeline)).await,
             Self::Log(log) => Box::pin(log.run(pipeline)).await,
             Self::Jdbc(jdbc) => Box::pin(jdbc.run(pipeline)).await,
+            Self::Lake(lake) => Box::pin(lake.run(pipeline)).await,
         }
     }
 
@@ -144,6 +154,7 @@ impl Connector {
             Self::Files(_) => Watch::position(details),
             Self::Log(log) => log.position(lanes, details),
             Self::Jdbc(_) => Jdbc::position(details),
+            Self::Lake(_) => Lake::position(details),
         }
     }
 }

@@ -3,10 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use bytes::Bytes;
 use tarn_table::{Error, ErrorKind, Overwrite, Result, RowKind, Runtime, Table, TableWriter};
 
+use super::as_json::{to_debezium, to_json};
 use super::mapping::Mapping;
 use super::quarantine::Bad;
 use super::{Filler, OnTruncate};
@@ -170,15 +169,15 @@ impl Applier {
         }
     }
 
-    /// Rows of a columnar file. One that is bad is kept as JSON.
+    /// Rows of a columnar file, or changes of a table. One that is bad is kept as JSON.
     pub(crate) async fn apply_rows(&mut self, batch: Batch, origin: &Arc<Origin>) -> Result<()> {
-        self.counts.inserts += batch.places.len() as u64;
+        self.counts.add(changes_in(&batch));
         let as_message = |row: &Batch| {
-            let offset = (row.places[0] as i64, 0);
+            let value = if row.kinds.is_some() { to_debezium(row)? } else { to_json(&row.rows)? };
             Ok(Message {
                 origin: origin.clone(),
-                offset,
-                value: Some(to_json(&row.rows)?),
+                offset: (row.places[0] as i64, 0),
+                value: Some(value),
                 ..Message::default()
             })
         };
@@ -223,14 +222,14 @@ impl Applier {
     }
 
     fn uncount(&mut self, refused: &Batch) {
-        let count = |kind| (0..refused.places.len()).filter(|row| refused.kind(*row) == kind).count() as u64;
-        self.counts.inserts -= count(RowKind::Insert);
-        self.counts.updates -= count(RowKind::UpdateAfter);
-        self.counts.deletes -= if count(RowKind::UpdateAfter) == 0 { count(RowKind::Delete) } else { 0 };
+        let Counts { inserts, updates, deletes, .. } = changes_in(refused);
+        self.counts.inserts -= inserts;
+        self.counts.updates -= updates;
+        self.counts.deletes -= deletes;
     }
 
     async fn try_write(&mut self, batch: &Batch, may_have_gaps: bool) -> Result<Result<()>> {
-        let mut batch = self.mapping.map(batch)?;
+        let mut batch = self.mapping.map(batch).await?;
         if batch.places.is_empty() {
             return Ok(Ok(()));
         } else if batch.rows.num_columns() == 0 {
@@ -253,10 +252,18 @@ impl Applier {
     }
 }
 
-fn to_json(row: &RecordBatch) -> Result<Bytes> {
-    let mut writer = arrow::json::LineDelimitedWriter::new(Vec::new());
-    writer.write(row)?;
-    Ok(Bytes::copy_from_slice(writer.into_inner().trim_ascii()))
+/// An update that changes its key is one change, though it has a delete.
+fn changes_in(batch: &Batch) -> Counts {
+    let rows = || 0..batch.places.len();
+    let count = |kind| rows().filter(|row| batch.kind(*row) == kind).count() as u64;
+    let is_alone = |row: usize| batch.places.get(row + 1) != Some(&batch.places[row]);
+    let deletes = rows().filter(|row| batch.kind(*row) == RowKind::Delete && is_alone(*row)).count() as u64;
+    Counts {
+        inserts: count(RowKind::Insert),
+        updates: count(RowKind::UpdateAfter),
+        deletes,
+        ..Counts::default()
+    }
 }
 
 struct Decoding<'a> {

@@ -7,6 +7,7 @@ use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, new_
 use arrow::compute::{filter_record_batch, nullif};
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow::util::display::array_value_to_string;
+use futures::future::BoxFuture;
 use tarn_catalog::Source;
 use tarn_table::{Field, Result, RowKind, Table, arrow_field, conform};
 
@@ -24,6 +25,21 @@ pub trait Transform: Send + Sync {
 
     /// A row for each row, with the outputs under their names.
     fn project(&self, rows: &RecordBatch) -> Result<RecordBatch>;
+
+    /// The rows with the further columns that `passes` and `project` read: those that are looked up in tables, or taken
+    /// out of arrays. If it [multiplies](Transform::multiplies) them, also the row that each came from.
+    fn widen(&self, rows: RecordBatch) -> BoxFuture<'_, Result<(RecordBatch, Option<Vec<usize>>)>> {
+        Box::pin(std::future::ready(Ok((rows, None))))
+    }
+
+    /// Whether its condition reads other tables, which may have changed since a row was written.
+    fn filters_by_look_up(&self) -> bool {
+        false
+    }
+
+    fn multiplies(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -51,6 +67,8 @@ struct Query {
     identifying: BTreeSet<usize>,
     has_key: bool,
     logs_before_images: bool,
+    /// A delete has all the values of its row.
+    has_whole_deletes: bool,
 }
 
 /// A record may have a field with the name of a metadata column.
@@ -88,15 +106,27 @@ impl Mapping {
             primary_key: names(behind(&own.primary_key)),
             event_times: names(behind(&own.event_times)),
             ignore_unknown_columns: true,
-            needs_before_images: own.needs_before_images,
+            needs_before_images: own.needs_before_images || transform.multiplies(),
+            keeps_versions: own.keeps_versions,
+            is_filtered: transform.filter_inputs().is_some(),
+            accumulates: own.accumulates,
             logs_before_images: own.logs_before_images || transform.filter_inputs().is_some(),
         };
         let identifying =
             behind(&[&own.primary_key[..], &own.event_times, &table.schema().partition_keys].concat());
         let (has_key, logs_before_images) = (!own.primary_key.is_empty(), own.logs_before_images);
+        let has_whole_deletes = crate::source::is_lake(source);
         Self {
             target,
-            query: Some(Query { transform, columns, schema, identifying, has_key, logs_before_images }),
+            query: Some(Query {
+                transform,
+                columns,
+                schema,
+                identifying,
+                has_key,
+                logs_before_images,
+                has_whole_deletes,
+            }),
         }
     }
 
@@ -104,7 +134,7 @@ impl Mapping {
         self.query.as_ref().is_some_and(|query| query.transform.filter_inputs().is_some())
     }
 
-    pub(super) fn map(&self, batch: &Batch) -> Result<Batch> {
+    pub(super) async fn map(&self, batch: &Batch) -> Result<Batch> {
         let Some(query) = &self.query else { return Ok(batch.slice(0..batch.places.len())) };
         let count = batch.places.len();
         let column = |(column, field): (&Field, &Arc<arrow::datatypes::Field>)| match batch
@@ -115,34 +145,40 @@ impl Mapping {
                 .map_err(|error| error.within(format!("column {}", field.name()))),
             None => Ok(new_null_array(field.data_type(), count)),
         };
-        let mut rows = query.batch(
-            query.columns.iter().zip(query.schema.fields()).map(column).collect::<Result<_>>()?,
-            count,
-        )?;
+        let stored = query.columns.iter().zip(query.schema.fields()).map(column).collect::<Result<_>>()?;
+        let (mut rows, origins) = query.transform.widen(with_columns(&query.schema, stored, count)?).await?;
+        let multiplied = origins.map(|origins| self.multiply(batch, &origins)).transpose()?;
+        let (batch, count) = (multiplied.as_ref().unwrap_or(batch), rows.num_rows());
         let mut kinds: Vec<Option<RowKind>> = (0..count).map(|row| Some(batch.kind(row))).collect();
         if let Some(inputs) = query.transform.filter_inputs() {
             let passes = query.transform.passes(&rows)?;
             let fails = BooleanArray::from_iter(passes.iter().map(|passes| Some(passes != Some(true))));
-            let others = || (0..rows.num_columns()).filter(|column| !query.identifying.contains(column));
+            let others = || (0..query.columns.len()).filter(|column| !query.identifying.contains(column));
             let lacks_input = |row| {
-                batch.kind(row) == RowKind::Delete
-                    && (inputs.iter().any(|input| rows.column(*input).is_null(row))
+                let may_be_key_only = || {
+                    inputs.iter().any(|input| rows.column(*input).is_null(row))
                         || others().any(|column| inputs.contains(&column))
-                            && others().all(|column| is_filler(rows.column(column), row)))
+                            && others().all(|column| is_filler(rows.column(column), row))
+                };
+                batch.kind(row) == RowKind::Delete
+                    && (query.transform.filters_by_look_up() || !query.has_whole_deletes && may_be_key_only())
             };
             kinds = (0..count)
                 .map(|row| self.after_filter(query, batch, &fails, row, lacks_input(row)))
                 .collect();
             // The condition may be what keeps the other columns' expressions from failing.
             let blank = |(column, array): (usize, &ArrayRef)| {
-                if query.identifying.contains(&column) {
+                if query.identifying.contains(&column) || column >= query.columns.len() {
                     Ok(array.clone())
                 } else {
                     Ok(nullif(array, &fails)?)
                 }
             };
-            rows =
-                query.batch(rows.columns().iter().enumerate().map(blank).collect::<Result<_>>()?, count)?;
+            rows = with_columns(
+                rows.schema_ref(),
+                rows.columns().iter().enumerate().map(blank).collect::<Result<_>>()?,
+                count,
+            )?;
             rows = filter_record_batch(&rows, &kinds.iter().map(|kind| Some(kind.is_some())).collect())?;
         }
         let kept = Vec::from_iter((0..count).filter(|row| kinds[*row].is_some()));
@@ -205,9 +241,29 @@ fn is_filler(array: &ArrayRef, row: usize) -> bool {
         || text.trim_start_matches("1970-01-01").chars().all(|letter| "0.:TZ+[]{}".contains(letter))
 }
 
-impl Query {
-    fn batch(&self, columns: Vec<ArrayRef>, count: usize) -> Result<RecordBatch> {
-        let options = RecordBatchOptions::new().with_row_count(Some(count));
-        Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?)
+impl Mapping {
+    /// The kinds and places of the rows that came from `origins`. An update deletes all its old rows, and inserts the new.
+    fn multiply(&self, batch: &Batch, origins: &[usize]) -> Result<Batch> {
+        if let Some((_, column)) = batch.gaps.first() {
+            return Err(unknown_value(column));
+        }
+        let kind = |row: &usize| match batch.kind(*row) {
+            kind if self.target.accumulates => kind,
+            kind if kind.retracts() => RowKind::Delete,
+            _ => RowKind::Insert,
+        };
+        Ok(Batch {
+            kinds: batch.kinds.as_ref().map(|_| origins.iter().map(kind).collect()),
+            places: origins.iter().map(|row| batch.places[*row]).collect(),
+            ..batch.slice(0..0)
+        })
     }
+}
+
+fn with_columns(schema: &SchemaRef, columns: Vec<ArrayRef>, count: usize) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_new_with_options(
+        schema.clone(),
+        columns,
+        &RecordBatchOptions::new().with_row_count(Some(count)),
+    )?)
 }

@@ -5,6 +5,7 @@
 //! Any error ends the run, and the next starts from what was stored.
 
 mod applier;
+mod as_json;
 mod exposure;
 mod mapping;
 mod mirror;
@@ -132,7 +133,7 @@ impl Feed {
                         "the source updates and deletes rows, but {name} has no primary key"
                     ))
                     .with_help(
-                        "write to a table that has one; 'format' = 'raw' keeps the messages themselves",
+                        "write to a table that has one; 'format' = 'raw' keeps a topic's messages, and t$audit_log a table's changes",
                     ));
                 }
                 Ok(())

@@ -30,6 +30,7 @@ pub(crate) enum Lag {
     Records(i64),
     Bytes(i64),
     Files(usize),
+    Snapshots(i64),
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -55,6 +56,13 @@ pub struct LogLine {
     pub time_millis: i64,
     pub level: String,
     pub message: String,
+}
+
+impl LogLine {
+    /// `level` is info, warning or error.
+    pub fn new(time_millis: i64, level: &str, message: impl std::fmt::Display) -> Self {
+        Self { time_millis, level: level.into(), message: message.to_string() }
+    }
 }
 
 pub struct Monitor {
@@ -90,6 +98,7 @@ impl Monitor {
             .map(|lag| match lag {
                 Lag::Records(count) => (count.max(0), "records".to_owned()),
                 Lag::Bytes(count) => (count.max(0), "bytes".into()),
+                Lag::Snapshots(count) => (count.max(0), "snapshots".into()),
                 Lag::Files(count) => (count as i64, "files".into()),
             })
             .unzip();

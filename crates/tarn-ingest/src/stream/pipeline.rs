@@ -291,7 +291,11 @@ impl<'a> Pipeline<'a> {
         self.sink(ONLY).expect("files go to one table").mark_done(folders).await
     }
 
-    fn is_dirty(&self) -> bool {
+    pub(crate) fn commit_interval(&self) -> Duration {
+        self.policy.commit_interval
+    }
+
+    pub(crate) fn is_dirty(&self) -> bool {
         self.sinks.values().any(Sink::is_dirty) || self.mirror.as_ref().is_some_and(Mirror::is_dirty)
     }
 

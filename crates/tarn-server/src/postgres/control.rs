@@ -66,6 +66,7 @@ impl Control {
             _ if phrase.contains("level serializable") || phrase.contains("level repeatable") => {
                 Self::Refused("each statement reads the newest commits, so only READ COMMITTED is supported")
             }
+            ["begin", "statement", ..] => return None,
             ["begin", ..] | ["start", "transaction", ..] => Self::Begin(read_only),
             ["commit" | "end"] | ["commit" | "end", "work" | "transaction"] => Self::Commit,
             ["rollback" | "abort"] | ["rollback" | "abort", "work" | "transaction"] => Self::Rollback,

@@ -5,11 +5,16 @@ mod status;
 mod store;
 
 use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
 
+use futures::FutureExt;
 use serde::{Deserialize, Serialize};
-use tarn_catalog::Source;
-use tarn_ingest::{Destination, Feed, Requests};
-use tarn_table::Result;
+use tarn_catalog::{Source, View};
+use tarn_ingest::{Destination, Feed, Monitor, Requests};
+use tarn_table::{Error, ErrorKind, Result};
+use tokio::sync::Notify;
+
+use crate::schedule::{Attempt, Order, Schedule};
 
 pub use runner::run_jobs;
 pub use status::{JobState, JobStatus};
@@ -41,9 +46,44 @@ pub struct Job {
     pub has_left_file: bool,
     /// Grows with each change, which restarts the job.
     pub revision: u64,
+    /// The statement is then a script.
+    pub schedule: Option<Schedule>,
+    /// When it got its timetable. It has no runs for what came before.
+    pub(crate) timed_millis: i64,
+    pub(crate) orders: Vec<Order>,
+    /// Of the job of a materialized table, whose name it has. The statement is then that table's query.
+    pub freshness_millis: Option<i64>,
+    /// The temporary views that the statement was written with.
+    pub views: BTreeMap<String, View>,
+    /// By name, whether each is a table, a source or a file.
+    pub reads: BTreeMap<String, String>,
+    /// The tables that a script writes.
+    pub writes: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum JobKind {
+    Stream,
+    Scheduled,
+    Materialized,
+}
+
+impl JobKind {
+    pub fn name(self) -> &'static str {
+        ["stream", "scheduled", "materialized"][self as usize]
+    }
 }
 
 impl Job {
+    pub fn kind(&self) -> JobKind {
+        match self {
+            Self { schedule: Some(_), .. } => JobKind::Scheduled,
+            Self { freshness_millis: Some(_), .. } => JobKind::Materialized,
+            _ => JobKind::Stream,
+        }
+    }
+
     pub fn feed(&self, source: Source, destination: Destination) -> Feed {
         let Self { name, id, options, requests, .. } = self.clone();
         Feed { name, id, source, destination, options, requests }
@@ -58,4 +98,21 @@ pub trait Planner: Send + Sync {
     async fn source(&self, job: &Job) -> Result<Option<Source>> {
         self.plan(job).await.map(|feed| Some(feed.source))
     }
+
+    /// Refreshes a materialized table for as long as it is awaited.
+    async fn keep_fresh(&self, _job: &Job, _monitor: &Monitor) -> Result<()> {
+        Err(Error::unsupported("this program has no materialized tables"))
+    }
+
+    /// It may be dropped at any moment.
+    async fn run_script(&self, _job: &Job, _attempt: &Attempt) -> Result<()> {
+        Err(Error::unsupported("this program has no scheduled jobs"))
+    }
+}
+
+/// The work of one task, which says when it has ended.
+pub(crate) async fn surviving_bugs(work: impl Future<Output = Result<()>>, ended: &Notify) -> Result<()> {
+    let outcome = AssertUnwindSafe(work).catch_unwind().await;
+    ended.notify_one();
+    outcome.unwrap_or_else(|_| Err(Error::new(ErrorKind::Internal, "the job failed on a bug in Tarn")))
 }

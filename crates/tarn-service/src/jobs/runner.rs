@@ -4,11 +4,9 @@
 //! new one claims each table's position, after which the old one's commits fail.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::FutureExt;
 use tarn_catalog::Catalog;
 use tarn_ingest::{LogLine, Monitor, Readings};
 use tarn_table::{Error, ErrorKind, Result};
@@ -17,14 +15,17 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::status::{Board, LEASE_MILLIS};
-use super::{Job, JobState, JobStatus, Jobs, Planner};
+use super::store::REREAD_INTERVAL;
+use super::{Job, JobKind, JobState, JobStatus, Jobs, Planner, surviving_bugs};
+use crate::back_off;
+use crate::schedule::Scheduler;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 /// A job that has not stopped by then is cut off, which loses only uncommitted work.
 const STOP_TIME: Duration = Duration::from_secs(15);
-/// In case a change's author crashed before announcing it.
-const REREAD_INTERVAL: Duration = Duration::from_secs(60);
+/// While this server holds the lease, it looks this often whether it still does.
+const BOARD_INTERVAL: Duration = Duration::from_secs(1);
 /// Readings are stored this often, and a change of state at once.
 const READINGS_MILLIS: i64 = 1000;
 
@@ -52,6 +53,9 @@ struct Runner {
     owner: String,
     /// By id.
     slots: BTreeMap<String, Slot>,
+    scheduler: Scheduler,
+    /// As it is stored, and when that was read.
+    board: Option<(Arc<Board>, Instant)>,
     /// The version of the documents, and when they were read.
     read: Option<(Option<String>, Instant)>,
     run_ended: Arc<Notify>,
@@ -68,8 +72,16 @@ pub async fn run_jobs(
 ) {
     let jobs = Jobs::new(&catalog);
     let interval = Duration::from_millis(if jobs.root.on_disk().is_some() { 100 } else { 1000 });
-    let mut runner =
-        Runner { jobs, planner, owner, slots: BTreeMap::new(), read: None, run_ended: Arc::default() };
+    let mut runner = Runner {
+        scheduler: Scheduler::new(&jobs),
+        board: None,
+        jobs,
+        planner,
+        owner,
+        slots: BTreeMap::new(),
+        read: None,
+        run_ended: Arc::default(),
+    };
     let mut last_warning = String::new();
     while !stop.is_cancelled() {
         match runner.tick().await {
@@ -93,9 +105,17 @@ impl Runner {
         {
             return Ok(());
         }
-        let board = self.jobs.board().await?;
+        let (board, _) = match self
+            .board
+            .take()
+            .filter(|(board, at)| board.owner == self.owner && at.elapsed() < BOARD_INTERVAL)
+        {
+            Some(known) => self.board.insert(known),
+            None => self.board.insert((Arc::new(self.jobs.board().await?), Instant::now())),
+        }
+        .clone();
         if board.owner != self.owner && board.is_held(self.jobs.now_millis()) {
-            self.read = None;
+            (self.read, self.scheduler) = (None, Scheduler::new(&self.jobs));
             std::mem::take(&mut self.slots)
                 .into_values()
                 .filter_map(|slot| slot.run)
@@ -110,19 +130,27 @@ impl Runner {
             self.read = Some((version, Instant::now()));
         }
         // A job is started only under a lease that has just been seen to hold.
+        let mut stepped = Ok(());
         if board.owner == self.owner && board.is_held(self.jobs.now_millis() + LEASE_MILLIS / 3) {
             for slot in self.slots.values_mut() {
                 slot.reap().await;
                 slot.steer(&self.jobs.catalog, &self.planner, &self.run_ended);
             }
-        } else if !self.slots.is_empty() {
+            stepped = self.scheduler.step(&self.planner, &self.run_ended).await;
+        } else if self.has_jobs() {
             self.run_ended.notify_one();
         }
-        self.publish(&board, self.jobs.now_millis()).await
+        self.publish(&board, self.jobs.now_millis()).await.and(stepped)
+    }
+
+    fn has_jobs(&self) -> bool {
+        !self.slots.is_empty() || !self.scheduler.statuses().is_empty()
     }
 
     async fn follow_documents(&mut self, board: &Board) -> Result<()> {
-        let jobs = self.jobs.list().await?;
+        let (scheduled, jobs): (Vec<_>, Vec<_>) =
+            self.jobs.list().await?.into_iter().partition(|job| job.kind() == JobKind::Scheduled);
+        self.scheduler.follow(scheduled).await;
         let gone = self.slots.extract_if(.., |id, _| jobs.iter().all(|job| job.id != *id));
         gone.filter_map(|(_, slot)| slot.run).for_each(|run| run.task.abort());
         for job in jobs {
@@ -149,20 +177,32 @@ impl Runner {
 
     /// `renewed_millis` is 0 to give the lease up.
     async fn publish(&mut self, stored: &Board, renewed_millis: i64) -> Result<()> {
-        let statuses = self.slots.iter().map(|(id, slot)| (id.clone(), slot.status()));
-        let board = Board { owner: self.owner.clone(), renewed_millis, jobs: statuses.collect() };
-        let outline = |board: &Board| {
-            Vec::from_iter(
-                board.jobs.iter().map(|(id, job)| (id.clone(), job.state, job.revision, job.readings.phase)),
+        let streams = Vec::from_iter(self.slots.iter().map(|(id, slot)| (id, slot.status())));
+        let statuses = || streams.iter().map(|(id, status)| (*id, status)).chain(self.scheduler.statuses());
+        let differs = |same: &dyn Fn(&JobStatus, &JobStatus) -> bool| {
+            statuses().count() != stored.jobs.len()
+                || statuses().any(|(id, status)| !stored.jobs.get(id).is_some_and(|old| same(old, status)))
+        };
+        // Scheduled jobs may start and end by the hundred in a second.
+        let outline = |job: &JobStatus| {
+            (
+                if job.state == JobState::Scheduled { JobState::Running } else { job.state },
+                job.revision,
+                job.readings.phase,
             )
         };
         let age = (renewed_millis - stored.renewed_millis).abs();
-        let is_due = outline(&board) != outline(stored)
-            || board.jobs != stored.jobs && age >= READINGS_MILLIS
-            || !board.jobs.is_empty() && (age >= LEASE_MILLIS / 5 || stored.owner != self.owner);
+        let is_due = differs(&|old, new| outline(old) == outline(new))
+            || age >= READINGS_MILLIS && differs(&|old, new| old == new)
+            || self.has_jobs() && (age >= LEASE_MILLIS / 5 || stored.owner != self.owner);
         if !is_due {
             return Ok(());
         }
+        let board = Board {
+            owner: self.owner.clone(),
+            renewed_millis,
+            jobs: statuses().map(|(id, status)| (id.clone(), status.clone())).collect(),
+        };
         for slot in self
             .slots
             .values_mut()
@@ -172,7 +212,11 @@ impl Runner {
             self.jobs.logs.write(&slot.job.id, &log).await?;
             slot.stored_line = log.back().cloned();
         }
-        self.jobs.root.write(Board::NAME, &board).await
+        // It is read again soon all the same, in case another server wrote it at the same time.
+        let read_at = self.board.take().map(|(_, at)| at);
+        self.jobs.root.write(Board::NAME, &board).await?;
+        self.board = read_at.filter(|_| stored.owner == self.owner).map(|at| (Arc::new(board), at));
+        Ok(())
     }
 
     async fn close(&mut self) -> Result<()> {
@@ -183,11 +227,15 @@ impl Runner {
             drop(tokio::time::timeout_at(deadline.into(), &mut run.task).await);
             run.task.abort();
         }
-        if self.slots.is_empty() {
+        if !self.has_jobs() {
             return Ok(());
         }
         let board = self.jobs.board().await?;
-        if board.owner == self.owner { self.publish(&board, 0).await } else { Ok(()) }
+        if board.owner != self.owner {
+            return Ok(());
+        }
+        self.scheduler.close().await?;
+        self.publish(&board, 0).await
     }
 }
 
@@ -238,7 +286,7 @@ impl Slot {
             (if is_lasting { JobState::Failed } else { JobState::Retrying }, Some(error.to_string()));
         self.failures =
             if had_begun && run.started.elapsed() > LONGEST_PAUSE { 0 } else { self.failures + 1 };
-        self.retry_at = Instant::now() + (FIRST_PAUSE * (1 << self.failures.min(8))).min(LONGEST_PAUSE);
+        self.retry_at = Instant::now() + back_off(self.failures + 1, FIRST_PAUSE, LONGEST_PAUSE);
     }
 
     fn steer(&mut self, catalog: &Catalog, planner: &Arc<dyn Planner>, ended: &Arc<Notify>) {
@@ -273,11 +321,14 @@ impl Slot {
         let (catalog, planner, ended, stopped) =
             (catalog.clone(), planner.clone(), ended.clone(), stop.clone());
         let task = tokio::spawn(async move {
-            let run = async { Box::pin(planner.plan(&job).await?.run(&catalog, monitor, stopped)).await };
-            let outcome = AssertUnwindSafe(run).catch_unwind().await;
-            ended.notify_one();
-            outcome
-                .unwrap_or_else(|_| Err(Error::new(ErrorKind::Internal, "the job failed on a bug in Tarn")))
+            let run = async {
+                if job.kind() == JobKind::Stream {
+                    return Box::pin(planner.plan(&job).await?.run(&catalog, monitor, stopped)).await;
+                }
+                let outcome = stopped.run_until_cancelled(planner.keep_fresh(&job, &monitor)).await;
+                outcome.unwrap_or_else(|| Err(Error::new(ErrorKind::Cancelled, "the job was stopped")))
+            };
+            surviving_bugs(run, &ended).await
         });
         self.run = Some(Run { task, stop, started: Instant::now(), stopping_since: None });
     }

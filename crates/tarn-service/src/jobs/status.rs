@@ -23,15 +23,17 @@ pub enum JobState {
     Failed,
     Stopped,
     Finished,
+    /// It waits for its next run.
+    Scheduled,
 }
 
 impl JobState {
     pub fn name(self) -> &'static str {
-        ["pending", "running", "retrying", "failed", "stopped", "finished"][self as usize]
+        ["pending", "running", "retrying", "failed", "stopped", "finished", "scheduled"][self as usize]
     }
 
     pub(super) fn is_active(self) -> bool {
-        matches!(self, Self::Running | Self::Retrying)
+        matches!(self, Self::Running | Self::Retrying | Self::Scheduled)
     }
 }
 

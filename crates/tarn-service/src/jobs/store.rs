@@ -1,27 +1,41 @@
 //! Reads and changes the jobs' documents.
 
 use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use tarn_catalog::{Catalog, Folder, Source, TableName};
-use tarn_ingest::{Feed, LogLine};
+use tarn_ingest::{Feed, LogLine, reader_name};
 use tarn_table::{Error, ErrorKind, Result, same_name};
 
 use super::status::Board;
-use super::{Job, JobStatus};
+use super::{Job, JobKind, JobStatus};
+use crate::locked;
 
 /// How long a change waits for the server to act on it.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Its content changes with any job, so that a server need watch only this.
 const VERSION: &str = "version";
 
+/// In case a change's author crashed before announcing it.
+pub(super) const REREAD_INTERVAL: Duration = Duration::from_secs(60);
+
+struct Listed {
+    version: Option<String>,
+    at: Instant,
+    jobs: Vec<Job>,
+}
+
 #[derive(Clone)]
 pub struct Jobs {
-    pub(super) catalog: Catalog,
+    pub(crate) catalog: Catalog,
     pub(super) root: Folder,
     definitions: Folder,
     pub(super) logs: Folder,
+    pub(crate) runs: Folder,
+    /// Shared by clones.
+    listed: Arc<Mutex<Option<Listed>>>,
 }
 
 impl Jobs {
@@ -32,10 +46,12 @@ impl Jobs {
             root: folder("jobs"),
             definitions: folder("jobs/definitions"),
             logs: folder("jobs/logs"),
+            runs: folder("jobs/runs"),
+            listed: Arc::default(),
         }
     }
 
-    pub(super) fn now_millis(&self) -> i64 {
+    pub(crate) fn now_millis(&self) -> i64 {
         self.catalog.runtime().now_millis()
     }
 
@@ -49,6 +65,13 @@ impl Jobs {
 
     /// By name.
     pub async fn list(&self) -> Result<Vec<Job>> {
+        let (version, at) = (self.version().await?, Instant::now());
+        if let Some(listed) = locked(&self.listed)
+            .as_ref()
+            .filter(|listed| listed.version == version && listed.at.elapsed() < REREAD_INTERVAL)
+        {
+            return Ok(listed.jobs.clone());
+        }
         let reads = Vec::from_iter(
             self.definitions
                 .names()
@@ -57,7 +80,9 @@ impl Jobs {
                 .map(|name| async move { self.definitions.read::<Job>(&name).await }),
         );
         let jobs: Vec<_> = stream::iter(reads).buffered(16).try_collect().await?;
-        Ok(jobs.into_iter().flatten().collect())
+        let jobs = Vec::from_iter(jobs.into_iter().flatten());
+        *locked(&self.listed) = Some(Listed { version, at, jobs: jobs.clone() });
+        Ok(jobs)
     }
 
     pub async fn statuses(&self) -> Result<Vec<(Job, JobStatus)>> {
@@ -70,6 +95,12 @@ impl Jobs {
     }
 
     pub async fn find(&self, name: &str) -> Result<Option<Job>> {
+        // Most names come spelt as they are stored, and there may be thousands to list.
+        if TableName::parse(name, "jobs").is_ok()
+            && let Some(job) = self.definitions.read(name).await?
+        {
+            return Ok(Some(job));
+        }
         match self.definitions.names().await?.into_iter().find(|known| same_name(known, name)) {
             Some(name) => self.definitions.read(&name).await,
             None => Ok(None),
@@ -93,9 +124,12 @@ impl Jobs {
     /// Stores a new job, or a change to one that was read. It is a conflict if another has come between.
     pub async fn save(&self, mut job: Job) -> Result<Job> {
         // Its quarantine table may be named after it.
-        TableName::new("jobs", &job.name).map_err(|error| error.within("the job's name"))?;
+        if job.kind() != JobKind::Materialized {
+            TableName::new("jobs", &job.name).map_err(|error| error.within("the job's name"))?;
+        }
         let _lock = self.root.lock().await?;
-        match self.find(&job.name).await? {
+        let stored = self.find(&job.name).await?;
+        match &stored {
             Some(stored) if job.revision == 0 => {
                 return Err(Error::new(
                     ErrorKind::AlreadyExists,
@@ -111,6 +145,13 @@ impl Jobs {
             }
             _ => {}
         }
+        if stored
+            .as_ref()
+            .is_none_or(|stored| (&stored.schedule, &stored.time_zone) != (&job.schedule, &job.time_zone))
+        {
+            self.check_order(&mut job).await?;
+            job.timed_millis = self.now_millis();
+        }
         if job.id.is_empty() {
             job.id = self.catalog.runtime().new_id();
         }
@@ -121,6 +162,11 @@ impl Jobs {
 
     async fn announce(&self) -> Result<()> {
         self.root.write(VERSION, &self.catalog.runtime().new_id()).await
+    }
+
+    /// Whether a server runs the jobs.
+    pub async fn is_served(&self) -> Result<bool> {
+        Ok(self.catalog.service().is_ok() || self.board().await?.is_held(self.now_millis()))
     }
 
     /// Waits until the server has acted on this revision. False if none does.
@@ -140,13 +186,36 @@ impl Jobs {
 
     /// Stops it, and removes it with its positions. Returns what could not be removed.
     pub async fn remove(&self, job: Job, source: Option<&Source>) -> Result<Vec<Error>> {
+        if job.kind() == JobKind::Scheduled {
+            self.check_not_awaited(&job).await?;
+        }
         let job = self.save(Job { is_stopped: true, ..job }).await?;
         self.settle(&job).await?;
-        let table = TableName::parse(&job.target, "").ok();
-        let problems = Feed::release(&self.catalog, &job.id, source, table.as_ref()).await;
+        let table = TableName::parse(&job.target, "").ok().filter(|_| job.kind() != JobKind::Scheduled);
+        let mut problems = Feed::release(&self.catalog, &job.id, source, table.as_ref()).await;
+        problems.extend(self.leave_tables(&job).await.err());
         let _lock = self.root.lock().await?;
         self.definitions.remove(&job.name).await?;
         self.logs.remove(&job.id).await?;
+        self.remove_runs(&job).await?;
         self.announce().await.map(|()| problems)
+    }
+
+    /// Lets the tables that it has read expire their snapshots, and those that its script wrote forget it.
+    async fn leave_tables(&self, job: &Job) -> Result<()> {
+        let read = job
+            .reads
+            .iter()
+            .filter(|(_, kind)| *kind == "table" && job.kind() != JobKind::Scheduled)
+            .map(|(name, _)| name);
+        for name in read.chain(&job.writes) {
+            match async { self.catalog.table(&TableName::parse(name, "")?).await }.await {
+                Ok(table) if job.writes.contains(name) => table.forget_progress(&job.id).await?,
+                Ok(table) => table.release(&reader_name(&job.id)).await?,
+                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Invalid) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 }

@@ -8,7 +8,7 @@ use prometheus::{CounterVec, GaugeVec, Opts, Registry};
 use tarn_table::{CacheCounts, Health, Result};
 
 use super::register;
-use crate::{AlertState, Job, JobStatus, Jobs, Services};
+use crate::{AlertState, Job, JobStatus, Services};
 
 /// A metric's name, its help, and how to read it off a `T`.
 type Gauge<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
@@ -112,8 +112,8 @@ impl Scrape {
 
 impl Services {
     pub(super) async fn gauges(&self) -> Result<Vec<MetricFamily>> {
-        let (scrape, jobs) = (Scrape(Registry::new()), Jobs::new(&self.catalog));
-        let jobs = tokio::time::timeout(Duration::from_secs(3), jobs.statuses()).await;
+        let scrape = Scrape(Registry::new());
+        let jobs = tokio::time::timeout(Duration::from_secs(3), self.jobs.statuses()).await;
         let jobs: Vec<(Job, JobStatus)> = jobs.ok().and_then(Result::ok).unwrap_or_default();
         // Prometheus keeps the label `job` for itself.
         scrape.add_each(

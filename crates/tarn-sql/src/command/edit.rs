@@ -15,6 +15,7 @@ use tarn_table::{Error, ErrorKind, Result, Table, TableEditor};
 use super::count_rows;
 use crate::parse::{Action, Edit, Query, Sql, Tokens, Values, When};
 use crate::query::{Order, Planned};
+use crate::script::Claim;
 use crate::zone::Zone;
 use crate::{Outcome, Session};
 
@@ -63,10 +64,19 @@ async fn apply(
     assigned: &[Assigned],
     exclusive: bool,
 ) -> Result<[u64; 3]> {
+    let claim = session.claim(table).await?;
+    if matches!(claim, Claim::Applied) {
+        session.warnings.push("an earlier attempt has committed its changes".into());
+        return Ok([0; 3]);
+    }
     let mut editor = table.editor(exclusive).await?;
     match feed(&mut editor, &session.zone, table, statement, assigned, query).await {
         Ok(counts) => {
-            session.warnings.extend(editor.commit().await?.warnings());
+            let writer = editor.into_writer().await?;
+            match claim {
+                Claim::Free => session.warnings.extend(writer.commit().await?.warnings()),
+                claim => _ = session.commit(table, writer, claim).await?,
+            }
             Ok(counts)
         }
         Err(error) => {

@@ -12,9 +12,10 @@ use tarn_table::{
 
 use super::call::partition_filter;
 use super::{count_rows, done};
-use crate::parse::{Insert, Name, PartitionValues, Query};
+use crate::parse::{Command, Insert, Name, PartitionValues, Query};
 use crate::query::{Order, Planned};
-use crate::{Outcome, Rows, Session};
+use crate::script::Claim;
+use crate::{Outcome, Rows, Session, Statement};
 
 /// Where a query's columns go, and the columns that get one value in every row.
 struct Destination {
@@ -37,6 +38,11 @@ pub(super) async fn insert(session: &mut Session, statement: Insert) -> Result<O
     let mut attempt = 1;
     loop {
         let (destination, query) = plan_insert(session, &statement).await?;
+        if let Input::Query(query) = &query
+            && let Some(name) = Box::pin(super::job::stream_name(session, &statement, query)).await?
+        {
+            return Box::pin(super::job::create_stream(session, &name, &statement)).await;
+        }
         let may_repeat = statement.overwrite && attempt < MAX_ATTEMPTS && destination.is_read_by(&query);
         match destination.write(session, query).await {
             Err(error) if error.kind() == ErrorKind::Conflict && may_repeat => attempt += 1,
@@ -49,6 +55,32 @@ pub(super) async fn insert(session: &mut Session, statement: Insert) -> Result<O
             }
         }
     }
+}
+
+/// A statement set. Each is a commit, or a job, of its own.
+pub(super) async fn all(session: &mut Session, statements: Vec<Statement>) -> Result<Outcome> {
+    let mut inserts = Vec::new();
+    for statement in statements {
+        let place = format!("line {}", statement.line());
+        if let Command::Insert(insert) = statement.parse().map_err(|error| error.within(&place))? {
+            inserts.push((place, insert));
+        }
+    }
+    for (place, insert) in &inserts {
+        plan_insert(session, insert).await.map_err(|error| error.within(place))?;
+    }
+    let (mut messages, mut total) = (Vec::new(), 0);
+    for (place, statement) in inserts {
+        let is_first = messages.is_empty();
+        let outcome = insert(session, statement).await.map_err(|error| {
+            error.within(if is_first { place } else { format!("{place}, after those before it took effect") })
+        })?;
+        if let Outcome::Done { message, rows } = outcome {
+            messages.push(message);
+            total += rows;
+        }
+    }
+    Ok(Outcome::Done { message: messages.join("\n"), rows: total })
 }
 
 async fn plan_insert(session: &Session, statement: &Insert) -> Result<(Destination, Input)> {
@@ -100,9 +132,15 @@ pub(super) async fn truncate(
     partition: &PartitionValues,
 ) -> Result<Outcome> {
     let table = session.table(name).await?;
-    let committed = table.overwriter(scope(session, &table, partition)?, false).await?.commit().await?;
-    session.warnings.extend(committed.warnings());
-    Ok(done(match committed.snapshot {
+    let claim = session.claim(&table).await?;
+    if matches!(claim, Claim::Applied) {
+        return Ok(done(format!(
+            "Nothing to do: an earlier attempt has removed the rows from {}",
+            table.name()
+        )));
+    }
+    let writer = table.overwriter(scope(session, &table, partition)?, false).await?;
+    Ok(done(match session.commit(&table, writer, claim).await? {
         Some(id) => format!("Removed the rows from {} in snapshot {id}", table.name()),
         None => format!("Nothing to do: {} has no such rows", table.name()),
     }))
@@ -121,6 +159,9 @@ pub(super) async fn create_table(
     if let Some(query) = query.as_ref().filter(|_| definition.columns.is_empty()) {
         definition.columns = columns_of(&query.schema)?;
     }
+    if session.is_rehearsal {
+        definition.options.remove("path");
+    }
     definition.options.extend(session.zone.option_beside(definition.options.keys()));
     let foreign: Vec<String> = definition
         .foreign_options()
@@ -128,7 +169,15 @@ pub(super) async fn create_table(
         .map(|key| format!("'{key}' is not a Paimon option; it is stored, and has no effect"))
         .collect();
     let columns = definition.columns.iter().map(|column| column.name.clone()).collect();
-    let table = session.catalog.create_table(&name, definition).await?;
+    let table = match session.catalog.create_table(&name, definition).await {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists && query.is_some() => {
+            match session.catalog.table(&name).await {
+                Ok(table) if session.has_begun(&table).await? => table,
+                _ => return Err(error),
+            }
+        }
+        created => created?,
+    };
     session.warnings.extend(foreign);
     let created = format!("Created table {}", table.name());
     let Some(query) = query else { return Ok(done(created)) };
@@ -139,7 +188,7 @@ pub(super) async fn create_table(
     Ok(Outcome::Done { message: format!("{created} with {}", count_rows(rows)), rows })
 }
 
-pub(super) fn columns_of(schema: &Schema) -> Result<Vec<Field>> {
+pub(crate) fn columns_of(schema: &Schema) -> Result<Vec<Field>> {
     let column = |field: &datafusion::arrow::datatypes::FieldRef| {
         let kind = paimon_type(field.data_type())
             .map_err(|error| error.within(format!("column {}", field.name())))?;
@@ -169,6 +218,11 @@ impl Destination {
                 self.columns.join(", ")
             )));
         }
+        let claim = session.claim(&self.table).await?;
+        if matches!(claim, Claim::Applied) {
+            session.warnings.push("an earlier attempt has committed its rows".into());
+            return Ok(0);
+        }
         let mut writer = match &self.overwrite {
             Some(scope) => self.table.overwriter(scope.clone(), self.is_read_by(&query)).await?,
             None => self.table.writer()?,
@@ -180,8 +234,7 @@ impl Destination {
                 return Err(error);
             }
         };
-        session.warnings.extend(session.catalog.commit(writer).await?.warnings());
-        Ok(rows)
+        session.commit(&self.table, writer, claim).await.map(|_| rows)
     }
 
     async fn fill(&self, session: &Session, writer: &mut TableWriter, query: Input) -> Result<u64> {

@@ -3,8 +3,10 @@
 mod call;
 mod copy;
 mod edit;
+mod history_table;
 mod insert;
 mod job;
+mod materialized;
 mod show;
 mod source;
 mod view;
@@ -16,7 +18,10 @@ use tarn_catalog::DEFAULT_DATABASE;
 use tarn_table::{Error, ErrorKind, Result, SchemaChange, same_name};
 
 pub(crate) use call::{dotted, takes_table};
+pub(crate) use insert::columns_of;
 pub use job::job_filter;
+pub(crate) use job::timing;
+pub(crate) use materialized::job_of;
 pub(crate) use show::options as show_options;
 
 use crate::parse::{Command, Query, Sql};
@@ -37,6 +42,13 @@ impl Command {
                 session.set_time_zone(&zone)?;
                 done(format!("Using time zone {}", session.zone.name))
             }
+            Self::Set(key, value) => done(session.script.set(key, value)?),
+            Self::NameCatalog(name) => {
+                session.script.catalogs.push(name.clone());
+                done(format!("{name} stands for this warehouse"))
+            }
+            Self::StatementSet(inserts) => Box::pin(insert::all(session, inserts)).await?,
+            Self::Materialized(command) => Box::pin(command.run(session)).await?,
             Self::CreateView { name, view, replace, if_absent, temporary } => unless(
                 if_absent,
                 ErrorKind::AlreadyExists,
@@ -50,6 +62,7 @@ impl Command {
             }
             Self::ShowCreateView(name) => shown(view::create_statement(session, &name).await?),
             Self::CreateDatabase { name, if_absent, mut database } => {
+                database.location.take_if(|_| session.is_rehearsal);
                 database.options.extend(session.zone.option_beside(database.options.keys()));
                 let created = catalog.create_database_with(&name, database).await;
                 unless(
@@ -64,6 +77,9 @@ impl Command {
                     source.split('.').next().is_some_and(|database| same_name(database, &name))
                 })
                 .await?;
+                if cascade {
+                    materialized::remove_jobs_in(session, &name).await?;
+                }
                 let outcome = unless(
                     if_present,
                     ErrorKind::NotFound,
@@ -96,6 +112,9 @@ impl Command {
                     return source::remove(session, &name).await;
                 }
                 let name = session.table_name(&name)?;
+                if let Some(job) = materialized::job_of(session, &name).await? {
+                    job::remove(session, job).await?;
+                }
                 unless(
                     if_present,
                     ErrorKind::NotFound,
@@ -107,6 +126,7 @@ impl Command {
                     return source::alter(session, found, changes).await;
                 }
                 let table = session.table(&name).await?;
+                materialized::check_alteration(&table, &changes)?;
                 let settings = changes.iter().filter_map(|change| match change {
                     SchemaChange::Option(key, Some(_)) => Some(key),
                     _ => None,
@@ -121,6 +141,12 @@ impl Command {
             }
             Self::RenameTable { name, mut new_name } => {
                 let name = session.table_name(&name)?;
+                if materialized::job_of(session, &name).await?.is_some() {
+                    return Err(Error::unsupported(format!(
+                        "{name} is a materialized table, which cannot be renamed"
+                    ))
+                    .with_help("create it again under the new name"));
+                }
                 if new_name.len() == 1 {
                     new_name.insert(0, name.database().into());
                 }
@@ -143,6 +169,9 @@ impl Command {
                     return source::create_statement(found).map(shown);
                 }
                 let name = catalog.find_table(&session.table_name(&name)?).await?;
+                if let Some(job) = materialized::job_of(session, &name).await? {
+                    return materialized::create_statement(session, &job).await.map(shown);
+                }
                 let outline = catalog.outline(&name).await?;
                 let mut schema = outline.schema().await?;
                 if catalog.is_external(&name).await? {
@@ -173,6 +202,9 @@ impl Command {
             }
             Self::Insert(statement) => insert::insert(session, statement).await?,
             Self::Edit(statement) => edit::edit(session, statement).await?,
+            Self::Copy { rows, .. } if session.is_rehearsal => {
+                Outcome::Rows(session.plan(rows, Order::Any).await?.run().await?)
+            }
             Self::Copy { rows, path, format } => copy::copy(session, rows, path, format).await?,
             Self::Call { procedure, arguments } => shown(call::call(session, &procedure, arguments).await?),
         })
@@ -217,7 +249,7 @@ fn unless(tolerated: bool, kind: ErrorKind, outcome: Result<Outcome>) -> Result<
     }
 }
 
-fn count_rows(rows: u64) -> String {
+pub(crate) fn count_rows(rows: u64) -> String {
     format!("{rows} row{}", if rows == 1 { "" } else { "s" })
 }
 

@@ -36,6 +36,11 @@ pub(super) async fn check(session: &mut Session, name: &TableName, mut source: S
                 .to_string();
         }
     }
+    if source.options.get("connector").is_some_and(|connector| connector == "paimon") {
+        return Err(Error::invalid(
+            "a job reads a table of the warehouse by its own name, and needs no source for it",
+        ));
+    }
     let names = Vec::from_iter(
         source.columns.iter().map(|column| &column.name).chain(source.computed.iter().map(|(name, _)| name)),
     );

@@ -2,6 +2,7 @@
 
 mod json;
 mod json_path;
+mod ported;
 
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use tarn_table::{Error, Result, TypeKind, arrow_type, conform};
 
 use crate::error::to_datafusion;
 
-pub(crate) use json::json_functions;
+pub(crate) use ported::register_all;
 
 /// A scalar function, for [`crate::Session::register_function`].
 #[derive(Clone)]

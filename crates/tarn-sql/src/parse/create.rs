@@ -13,18 +13,7 @@ use super::view::text_of;
 pub(super) fn create_table(cursor: &mut Cursor, replace: bool) -> Result<Command> {
     let if_absent = cursor.take_words("IF NOT EXISTS");
     let name = cursor.name()?;
-    let (mut definition, mut source, mut has_watermark) =
-        (TableDefinition::default(), Source::default(), false);
-    if *cursor.peek(0) == Token::LParen {
-        cursor.list(|cursor| {
-            if cursor.take_words("WATERMARK FOR") {
-                has_watermark = true;
-                return expression(cursor).map(drop);
-            }
-            element(cursor, &mut definition, &mut source)
-        })?;
-    }
-    while clause(cursor, &mut definition, &mut source)? {}
+    let (mut definition, (mut source, has_watermark)) = declaration_with_source(cursor)?;
     if definition.options.get("connector").is_some_and(|connector| connector != "paimon") {
         (source.columns, source.primary_key) = (definition.columns, definition.primary_key);
         (source.options, source.comment) = (definition.options, definition.comment);
@@ -42,6 +31,31 @@ pub(super) fn create_table(cursor: &mut Cursor, replace: bool) -> Result<Command
     definition.options.remove("connector");
     let rows = cursor.take_words("AS").then(|| cursor.query());
     Ok(Command::CreateTable { name, if_absent, definition, rows })
+}
+
+/// The list of columns and the clauses. Also what only a source can have, and whether there is a watermark.
+fn declaration_with_source(cursor: &mut Cursor) -> Result<(TableDefinition, (Source, bool))> {
+    let (mut definition, mut source, mut has_watermark) =
+        (TableDefinition::default(), Source::default(), false);
+    if *cursor.peek(0) == Token::LParen {
+        cursor.list(|cursor| {
+            if cursor.take_words("WATERMARK FOR") {
+                has_watermark = true;
+                return expression(cursor).map(drop);
+            }
+            element(cursor, &mut definition, &mut source)
+        })?;
+    }
+    while clause(cursor, &mut definition, &mut source)? {}
+    Ok((definition, (source, has_watermark)))
+}
+
+/// Of a table that is no source.
+pub(super) fn declaration(cursor: &mut Cursor) -> Result<TableDefinition> {
+    match declaration_with_source(cursor)? {
+        (definition, (source, false)) if source == Source::default() => Ok(definition),
+        _ => Err(Error::unsupported("only a source has watermarks, metadata and computed columns")),
+    }
 }
 
 /// The text up to the end of this element of the list, without its comment.

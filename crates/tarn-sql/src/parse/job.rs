@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use tarn_ingest::{Start, shown_option};
-use tarn_table::{Error, Result};
+use tarn_table::Result;
 
 use super::create::{option, option_key};
 use super::cursor::Cursor;
+use super::schedule::{Timing, timing};
 use super::view::text_of;
 use super::{Insert, Name, is_blank, statements, tokenize};
 
@@ -17,6 +18,8 @@ pub(crate) enum JobCommand {
     Create {
         name: String,
         options: Options,
+        /// `None` for a stream.
+        timing: Option<Timing>,
         statement: String,
         replace: bool,
         if_absent: bool,
@@ -25,8 +28,14 @@ pub(crate) enum JobCommand {
     Alter {
         name: String,
         options: Vec<(String, Option<String>)>,
+        timing: Option<Timing>,
         statement: Option<String>,
     },
+    /// For these dates or times, or else for its latest time.
+    Run(String, Option<(String, String)>),
+    /// Its failed runs, or those of one date or time.
+    Resume(String, Option<String>),
+    ShowRuns(String),
     Start(String),
     Stop(String),
     Reset(String, ResetTo),
@@ -65,17 +74,17 @@ pub(super) fn statement(cursor: &mut Cursor) -> Result<Option<JobCommand>> {
     Ok(Some(match () {
         () if replace || cursor.take_words("CREATE JOB") => {
             let (if_absent, name) = (cursor.take_words("IF NOT EXISTS"), cursor.identifier()?);
-            if cursor.is_word(0, "SCHEDULE|AFTER") {
-                return Err(Error::unsupported("scheduled jobs are not supported")
-                    .with_help("a jdbc or filesystem source takes an interval"));
-            }
-            let options = with_options(cursor)?;
+            let mut options = with_options(cursor)?;
+            let timing = timing(cursor)?;
+            options.extend(with_options(cursor)?);
             cursor.expect_words("AS")?;
-            JobCommand::Create { name, options, statement: body_text(cursor)?, replace, if_absent }
+            JobCommand::Create { name, options, timing, statement: body_text(cursor)?, replace, if_absent }
         }
         () if cursor.take_words("ALTER JOB") => {
             let (name, mut options, mut statement) = (cursor.identifier()?, Vec::new(), None);
+            let timing = timing(cursor)?;
             match () {
+                () if timing.is_some() => {}
                 () if cursor.take_words("SET") => {
                     options.extend(cursor.list(option)?.into_iter().map(|(key, value)| (key, Some(value))))
                 }
@@ -83,10 +92,22 @@ pub(super) fn statement(cursor: &mut Cursor) -> Result<Option<JobCommand>> {
                     options.extend(cursor.list(option_key)?.into_iter().map(|key| (key, None)))
                 }
                 () if cursor.take_words("AS") => statement = Some(body_text(cursor)?),
-                () => return Err(cursor.expected("SET, RESET or AS")),
+                () => return Err(cursor.expected("SET, RESET, SCHEDULE, AFTER or AS")),
             }
-            JobCommand::Alter { name, options, statement }
+            JobCommand::Alter { name, options, timing, statement }
         }
+        () if cursor.take_words("RUN JOB") => {
+            JobCommand::Run(job_name(cursor)?, moment(cursor, "FOR")?.map(|time| (time.clone(), time)))
+        }
+        () if cursor.take_words("RERUN JOB") => JobCommand::Resume(job_name(cursor)?, moment(cursor, "FOR")?),
+        () if cursor.take_words("BACKFILL JOB") => {
+            let (name, range) = (job_name(cursor)?, moment(cursor, "FROM")?.zip(moment(cursor, "TO")?));
+            JobCommand::Run(
+                name,
+                Some(range.ok_or_else(|| cursor.expected("FROM '2026-03-01' TO '2026-03-31'"))?),
+            )
+        }
+        () if cursor.take_words("SHOW JOB RUNS") => JobCommand::ShowRuns(job_name(cursor)?),
         () if cursor.take_words("START JOB") => JobCommand::Start(job_name(cursor)?),
         () if cursor.take_words("STOP JOB") => JobCommand::Stop(job_name(cursor)?),
         () if cursor.take_words("DROP JOB") => {
@@ -123,16 +144,25 @@ pub(super) fn statement(cursor: &mut Cursor) -> Result<Option<JobCommand>> {
 
 /// Flink writes it as a string.
 fn job_name(cursor: &mut Cursor) -> Result<String> {
-    cursor.string().or_else(|_| cursor.identifier())
+    cursor.string().or_else(|_| cursor.name().map(|parts| parts.join(".")))
+}
+
+/// The date or time that follows a word, if that is there.
+fn moment(cursor: &mut Cursor, word: &str) -> Result<Option<String>> {
+    if cursor.take_words(word) { cursor.literal() } else { Ok(None) }
 }
 
 fn with_options(cursor: &mut Cursor) -> Result<Options> {
     Ok(cursor.take_words("WITH").then(|| cursor.list(option)).transpose()?.into_iter().flatten().collect())
 }
 
+/// What it must be depends on the kind of job.
 fn body_text(cursor: &mut Cursor) -> Result<String> {
-    let tokens = cursor.query().0;
-    body(Cursor::new(tokens.clone())).map(|_| text_of(&tokens))
+    if *cursor.peek(0) == Token::EOF {
+        Err(cursor.expected("a statement"))
+    } else {
+        Ok(text_of(&cursor.query().0))
+    }
 }
 
 fn body(mut cursor: Cursor) -> Result<JobBody> {
@@ -147,7 +177,9 @@ fn body(mut cursor: Cursor) -> Result<JobBody> {
         };
         JobBody::Sync { database, source, table_options: with_options(&mut cursor)? }
     } else {
-        return Err(cursor.expected("INSERT INTO or SYNC DATABASE"));
+        return Err(cursor
+            .expected("INSERT INTO or SYNC DATABASE")
+            .with_help("other statements need SCHEDULE or AFTER"));
     };
     cursor.end().map(|()| body)
 }
@@ -161,22 +193,59 @@ impl JobBody {
 /// With the secrets among its options masked, and those in a script that it is given.
 pub(super) fn shown_text(tokens: &[TokenWithSpan]) -> String {
     let (mut shown, mut key) = (tokens.to_vec(), String::new());
-    for token in shown.iter_mut().filter(|token| !is_blank(token) && token.token != Token::Eq) {
-        key = match &mut token.token {
-            Token::SingleQuotedString(text)
-                if text.to_lowercase().contains("connector") && text.contains('\'') =>
-            {
-                *text = "...".into();
-                String::new()
+    let (mut previous, mut is_setting, mut is_in_set, mut is_dry_run) = (Token::EOF, false, false, false);
+    for token in shown.iter_mut().filter(|token| !is_blank(token)) {
+        let before = std::mem::replace(&mut previous, token.token.clone());
+        let is_word =
+            |name: &str| matches!(&before, Token::Word(word) if word.value.eq_ignore_ascii_case(name));
+        is_dry_run |= is_word("dry_run");
+        is_in_set = is_word("set") || is_in_set && before != Token::SemiColon;
+        let is_bare_value = is_setting
+            && !matches!(token.token, Token::SemiColon)
+            && (before != Token::Eq || !matches!(token.token, Token::SingleQuotedString(_)));
+        match &mut token.token {
+            // Spark's values need no quotes, and may then be several tokens.
+            value if is_bare_value && shown_option(&key, "value") != "value" => {
+                *value = Token::make_word(if before == Token::Eq { "****" } else { "" }, None);
             }
-            Token::SingleQuotedString(text) => std::mem::replace(text, shown_option(&key, text)),
+            Token::Eq => is_setting = is_in_set && key.contains('.'),
+            Token::SingleQuotedString(text)
+                if is_dry_run || text.to_lowercase().contains("connector") && text.contains('\'') =>
+            {
+                (*text, is_setting) = ("...".into(), false);
+                key.clear();
+            }
+            Token::SingleQuotedString(text) => {
+                (key, is_setting) = (std::mem::replace(text, shown_option(&key, text)), false)
+            }
             Token::Word(word) if word.quote_style == Some('"') => {
                 let masked = shown_option(&key, &word.value);
-                std::mem::replace(&mut word.value, masked)
+                key = std::mem::replace(&mut word.value, masked)
             }
-            Token::Word(word) => word.value.clone(),
-            _ => String::new(),
-        };
+            Token::Word(word) if matches!(before, Token::Period | Token::Minus) => key.push_str(&word.value),
+            Token::Word(word) => (key, is_setting) = (word.value.clone(), false),
+            Token::Period | Token::Minus if !key.is_empty() => key.push_str(&previous.to_string()),
+            _ => (key, is_setting) = (String::new(), false),
+        }
     }
     text_of(&shown)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_in_settings_and_scripts_are_masked() {
+        for text in [
+            "SET spark.hadoop.fs.s3a.secret.key='hunter2'",
+            "SET spark.x.password=hunter2/hunter2",
+            "SET 's3.access-key' = 'hunter2'",
+            "CREATE CATALOG c WITH ('type' = 'paimon', 's3.secret-key' = 'hunter2')",
+            "CALL sys.dry_run('SET a.password=hunter2')",
+        ] {
+            let shown = shown_text(&tokenize(&format!("{text}; SELECT kept")).unwrap());
+            assert!(!shown.contains("hunter2") && shown.ends_with("SELECT kept"), "{shown}");
+        }
+    }
 }

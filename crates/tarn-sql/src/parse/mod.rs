@@ -7,9 +7,12 @@ mod cursor;
 mod edit;
 mod job;
 mod literals;
+mod materialized;
 mod nesting;
 mod parameters;
 mod point;
+mod schedule;
+mod script;
 mod statements;
 mod types;
 mod view;
@@ -22,10 +25,13 @@ use tarn_table::{Error, Result, SchemaChange, TableDefinition};
 pub(crate) use builder::Sql;
 pub(crate) use edit::{Action, Edit, Tokens, Values, When};
 pub(crate) use job::{JobBody, JobCommand, Options, ResetTo, SyncSource};
+pub(crate) use materialized::{HistoryTable, Materialization, MaterializedCommand};
 pub(crate) use nesting::{check_nesting, check_plan_size};
 pub use parameters::Parameter;
 pub(crate) use point::{Constant, PointQuery};
+pub(crate) use schedule::Timing;
 pub(crate) use types::scalar_type;
+pub(crate) use view::text_of;
 
 use crate::OutputFormat;
 
@@ -49,6 +55,12 @@ pub(crate) enum Command {
     Query(Query),
     Use(String),
     SetTimeZone(String),
+    /// Another engine's setting. `None` resets it, and with no key all of them.
+    Set(Option<String>, Option<String>),
+    /// A name that Flink or Spark has for the warehouse.
+    NameCatalog(String),
+    StatementSet(Vec<Statement>),
+    Materialized(MaterializedCommand),
     CreateView {
         name: Name,
         view: tarn_catalog::View,
@@ -135,7 +147,10 @@ pub(crate) enum Command {
     },
 }
 
+#[derive(Clone)]
 pub(crate) struct Insert {
+    /// All that stands before the rows.
+    pub(crate) head: Vec<TokenWithSpan>,
     pub(crate) table: Name,
     pub(crate) columns: Option<Vec<String>>,
     pub(crate) constants: PartitionValues,
@@ -173,7 +188,8 @@ pub(crate) fn hint_options(token: &Token) -> Result<Option<Vec<(String, String)>
 
 /// Whether an option only tells Flink or Spark how to spread the work.
 pub(crate) fn lays_out_job(key: &str) -> bool {
-    key.ends_with("parallelism") || key.starts_with("source.split.")
+    key.ends_with("parallelism")
+        || ["source.split.", "lookup.", "continuous."].iter().any(|start| key.starts_with(start))
 }
 
 fn is_blank(token: &TokenWithSpan) -> bool {
@@ -193,6 +209,15 @@ impl Query {
             .count()
     }
 
+    /// The names that follow `FROM` or `JOIN`, which are mostly those of tables.
+    pub(crate) fn names_read(&self) -> Vec<Name> {
+        let (mut cursor, mut names) = (cursor::Cursor::new(self.0.clone()), Vec::new());
+        while *cursor.peek(0) != Token::EOF {
+            if cursor.take_words("FROM|JOIN") { names.extend(cursor.name().ok()) } else { cursor.advance() }
+        }
+        names
+    }
+
     /// A few rows of `VALUES`, with no query inside.
     pub(crate) fn is_plain_values(&self) -> bool {
         self.0.len() < 2000 && self.count(&[Keyword::SELECT, Keyword::FROM]) == 0
@@ -208,30 +233,6 @@ impl Query {
 }
 
 impl Statement {
-    /// Cuts a script at its semicolons.
-    pub fn split(script: &str) -> Result<Vec<Self>> {
-        let mut statements = vec![Vec::new()];
-        for token in tokenize(script)? {
-            match (statements.last_mut(), &token.token) {
-                (Some(tokens), Token::Whitespace(_)) if tokens.is_empty() => {}
-                (Some(tokens), other) if *other != Token::SemiColon => tokens.push(token),
-                _ => statements.push(Vec::new()),
-            }
-        }
-        Ok(statements.into_iter().filter(|tokens| !tokens.is_empty()).map(|tokens| Self { tokens }).collect())
-    }
-
-    /// Whether a shell can stop reading: the text is blank, or ends with a semicolon outside quotes.
-    pub fn is_complete(script: &str) -> bool {
-        match tokenize(script) {
-            Ok(tokens) => tokens
-                .iter()
-                .rfind(|token| !is_blank(token))
-                .is_none_or(|last| last.token == Token::SemiColon),
-            Err(error) => !["Unterminated", "EOF"].iter().any(|open| error.message().contains(open)),
-        }
-    }
-
     /// The line of the script that it starts on.
     pub fn line(&self) -> u64 {
         self.tokens[0].span.start.line
@@ -249,7 +250,7 @@ impl Statement {
             // Its URL is a secret too, and may be given by position.
             return "CALL sys.create_alert_channel(...)".into();
         }
-        let may_hold_secrets = ["create", "alter", "call"].contains(&self.first_word().as_str());
+        let may_hold_secrets = ["create", "alter", "call", "set"].contains(&self.first_word().as_str());
         if may_hold_secrets { job::shown_text(&self.tokens) } else { self.text() }
     }
 

@@ -5,12 +5,14 @@ use tarn_table::{Error, Result};
 
 use super::cursor::Cursor;
 use super::{
-    Command, Insert, PartitionValues, Query, alter, create, edit, hint_options, job, tokenize, view,
+    Command, Insert, PartitionValues, Query, alter, create, edit, hint_options, job, materialized, script,
+    tokenize, view,
 };
 
-const VERBS: [&str; 20] = [
+const VERBS: [&str; 25] = [
     "SELECT", "WITH", "VALUES", "EXPLAIN", "INSERT", "UPDATE", "DELETE", "MERGE", "CREATE", "ALTER",
-    "TRUNCATE", "DROP", "SHOW", "DESCRIBE", "COPY", "CALL", "USE", "SET", "START", "STOP",
+    "TRUNCATE", "DROP", "SHOW", "DESCRIBE", "COPY", "CALL", "USE", "SET", "START", "STOP", "RUN", "RERUN",
+    "BACKFILL", "REFRESH", "EXECUTE",
 ];
 
 pub(super) fn parse(mut cursor: Cursor) -> Result<Command> {
@@ -30,6 +32,12 @@ fn command(cursor: &mut Cursor) -> Result<Command> {
         return Ok(command);
     } else if let Some(command) = job::statement(cursor)? {
         return Ok(Command::Job(command));
+    } else if let Some(command) = materialized::statement(cursor)? {
+        return Ok(Command::Materialized(command));
+    } else if let Some(inserts) = script::statement_set(cursor)? {
+        return Ok(Command::StatementSet(inserts));
+    } else if let Some(command) = script::setting(cursor)? {
+        return Ok(command);
     }
     Ok(match () {
         () if cursor.at_query() || cursor.is_word(0, "EXPLAIN") => Command::Query(cursor.query()),
@@ -49,6 +57,9 @@ fn command(cursor: &mut Cursor) -> Result<Command> {
                 .unwrap_or_default(),
         },
         () if cursor.take_words("CREATE TABLE") => create::create_table(cursor, false)?,
+        // A job outlives the session, so its source is stored all the same.
+        () if cursor.take_words("CREATE TEMPORARY TABLE") => create::create_table(cursor, true)
+            .map_err(|error| error.with_help("only a table with a 'connector' can be TEMPORARY"))?,
         () if cursor.take_words("CREATE OR REPLACE TABLE") => create::create_table(cursor, true)?,
         () if cursor.take_words("CREATE DATABASE|SCHEMA") => create::create_database(cursor)?,
         () if cursor.take_words("DROP TABLE") => {
@@ -65,7 +76,6 @@ fn command(cursor: &mut Cursor) -> Result<Command> {
         () if cursor.take_words("USE DATABASE|SCHEMA") || cursor.take_words("USE") => {
             Command::Use(cursor.identifier()?)
         }
-        () if cursor.take_words("SET") => set(cursor)?,
         () if cursor.take_words("SHOW") => show(cursor)?,
         () if cursor.take_words("DESCRIBE|DESC") => describe(cursor)?,
         () if cursor.take_words("COPY") => copy(cursor)?,
@@ -84,7 +94,7 @@ fn unknown(cursor: &Cursor) -> Error {
             &word(1),
             ["TABLE", "DATABASE", "VIEW", "JOB", "INTO"].into_iter().filter(|near| *near != word(1)),
         )
-    } else if cursor.is_word(0, "RESET|GRANT|REVOKE|BEGIN|COMMIT|ROLLBACK") {
+    } else if cursor.is_word(0, "GRANT|REVOKE|BEGIN|COMMIT|ROLLBACK") {
         Error::unsupported(format!("{} is not supported", word(0))).with_help(known)
     } else {
         cursor.expected("a statement").with_help(known).with_suggestion(&word(0), VERBS)
@@ -116,7 +126,8 @@ pub(super) fn insert(cursor: &mut Cursor, overwrite: bool) -> Result<Insert> {
     if !cursor.at_query() {
         return Err(cursor.expected("VALUES or SELECT"));
     }
-    Ok(Insert { table, columns, constants, overwrite, rows: cursor.query() })
+    let (head, rows) = (cursor.since(0), cursor.query());
+    Ok(Insert { head, table, columns, constants, overwrite, rows })
 }
 
 fn show(cursor: &mut Cursor) -> Result<Command> {
@@ -141,27 +152,6 @@ fn show(cursor: &mut Cursor) -> Result<Command> {
             ));
         }
     })
-}
-
-/// The time zone is the only setting, in standard SQL's spelling, Flink's, Spark's or PostgreSQL's.
-fn set(cursor: &mut Cursor) -> Result<Command> {
-    if !cursor.take_words("TIME ZONE") {
-        let key = create::option_key(cursor)?;
-        if !["table.local-time-zone", "spark.sql.session.timezone", "timezone", "time_zone"]
-            .contains(&key.to_lowercase().as_str())
-        {
-            return Err(Error::unsupported(format!("SET {key} is not supported"))
-                .with_help("the only setting is SET TIME ZONE 'Asia/Shanghai'"));
-        }
-        if !cursor.take_words("TO") {
-            cursor.expect(Token::Eq)?;
-        }
-    }
-    // Spark takes it without quotes.
-    let zone = cursor.string().unwrap_or_else(|_| {
-        cursor.query().0.iter().map(|token| token.token.to_string()).collect::<String>().trim().into()
-    });
-    Ok(Command::SetTimeZone(zone))
 }
 
 fn describe(cursor: &mut Cursor) -> Result<Command> {

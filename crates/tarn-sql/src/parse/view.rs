@@ -38,7 +38,7 @@ pub(super) fn statement(cursor: &mut Cursor) -> Result<Option<Command>> {
 }
 
 /// A token shows its text without the escapes that it was written with.
-pub(super) fn text_of(tokens: &[TokenWithSpan]) -> String {
+pub(crate) fn text_of(tokens: &[TokenWithSpan]) -> String {
     let quoted = |quote: char, text: &str| {
         format!("{quote}{}{quote}", text.replace(quote, &format!("{quote}{quote}")))
     };

@@ -10,12 +10,12 @@ use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::stream::{self, StreamExt};
 use tarn_ingest::{FileSet, ReadOptions};
-use tarn_table::{Field, Result, arrow_field};
+use tarn_table::{Field, Result, TypeKind, arrow_field};
 
 use super::exec::{Input, ScanExec};
 use super::{Relation, lower_case};
 use crate::error::blocking;
-use crate::query::{Order, Passthrough};
+use crate::query::Order;
 
 #[derive(Debug)]
 struct Files {
@@ -27,10 +27,11 @@ struct Files {
 }
 
 impl Relation {
+    /// `retyped` gives the columns that are to have another type than the one that is inferred.
     pub(crate) async fn files(
         pattern: &str,
         order: Order,
-        passthrough: Option<&Passthrough<'_>>,
+        retyped: impl Fn(&[Field]) -> Vec<(usize, TypeKind)>,
     ) -> Result<Self> {
         let patterns = [pattern.to_owned()];
         let (mut columns, files) = blocking(move || {
@@ -38,9 +39,7 @@ impl Relation {
             Ok((files.columns()?, Arc::new(files)))
         })
         .await?;
-        for (column, kind) in
-            passthrough.map(|passthrough| passthrough.verbatim(&columns)).unwrap_or_default()
-        {
+        for (column, kind) in retyped(&columns) {
             columns[column].data_type.kind = kind;
         }
         let schema = Arc::new(Schema::new(columns.iter().map(arrow_field).collect::<Vec<_>>()));

@@ -2,13 +2,13 @@
 
 use tarn_catalog::Catalog;
 use tarn_ingest::LogLine;
-use tarn_service::{Job, JobStatus, Jobs};
+use tarn_service::{Clock, Job, JobStatus, Jobs};
 use tarn_table::{Predicate, Result};
 
 use super::Relation;
 use super::computed::Columns;
 use super::system::{instant, long, named};
-use crate::command::text_column as text;
+use crate::command::{text_column as text, timing};
 use crate::parse::shown_sql;
 
 impl Relation {
@@ -43,7 +43,7 @@ fn describe_jobs(rows: &[(Job, JobStatus)]) -> Columns {
         ("state", text(rows, |(_, status)| Some(status.state.name()))),
         ("phase", text(rows, |(_, status)| status.readings.phase.map(|phase| phase.name()))),
         ("source", text(rows, |(job, _)| job.source.as_ref())),
-        ("target", text(rows, |(job, _)| Some(&job.target))),
+        ("target", text(rows, |(job, _)| Some(&job.target).filter(|target| !target.is_empty()))),
         (
             "tables",
             text(rows, |(_, status)| list(status.readings.tables.keys().map(String::as_str).collect())),
@@ -70,6 +70,8 @@ fn describe_jobs(rows: &[(Job, JobStatus)]) -> Columns {
             }),
         ),
         ("statement", text(rows, |(job, _)| Some(shown_sql(&job.statement)))),
+        ("kind", text(rows, |(job, _)| Some(job.kind().name()))),
+        ("schedule", text(rows, |(job, _)| timing(job))),
     ]
 }
 
@@ -92,9 +94,24 @@ async fn lines(jobs: Jobs, filter: Predicate) -> Result<Vec<(String, LogLine)>> 
     let mut lines = Vec::new();
     for job in jobs.list().await? {
         if filter.admits(&[named(0, &job.name)]) {
-            lines.extend(jobs.log(&job).await?.into_iter().map(|line| (job.name.clone(), line)));
+            lines.extend(log_of(&jobs, &job).await?.into_iter().map(|line| (job.name.clone(), line)));
         }
     }
+    Ok(lines)
+}
+
+/// A scheduled job's lines are those of its runs.
+async fn log_of(jobs: &Jobs, job: &Job) -> Result<Vec<LogLine>> {
+    if job.schedule.is_none() {
+        return jobs.log(job).await.map(Into::into);
+    }
+    let (clock, mut lines) = (Clock::new(&job.time_zone)?, Vec::new());
+    for (time, run) in jobs.runs(job).await? {
+        lines.extend(run.log.iter().map(|line| {
+            LogLine::new(line.time_millis, &line.level, format!("{}: {}", clock.text(time), line.message))
+        }));
+    }
+    lines.sort_by_key(|line| line.time_millis);
     Ok(lines)
 }
 

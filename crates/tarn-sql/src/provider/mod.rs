@@ -8,6 +8,7 @@ mod filter;
 mod jobs;
 mod maintenance;
 mod monitoring;
+mod runs;
 mod source;
 mod system;
 mod table;
@@ -23,7 +24,7 @@ use tarn_table::Result;
 pub(crate) use changes::Range;
 pub(crate) use filter::translate;
 pub(crate) use source::SourceTable;
-pub(crate) use table::JoinGuard;
+pub(crate) use table::{JoinGuard, newest_rows_of};
 
 use crate::error::OrError;
 use crate::query::rename;

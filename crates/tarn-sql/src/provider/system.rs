@@ -16,7 +16,7 @@ use super::computed::Columns;
 use crate::command::{show_options, text_column as text};
 use crate::zone::Zone;
 
-const NAMES: [&str; 12] = [
+const NAMES: [&str; 13] = [
     "snapshots",
     "schemas",
     "options",
@@ -27,6 +27,7 @@ const NAMES: [&str; 12] = [
     "tags",
     "branches",
     "consumers",
+    "sources",
     "ro",
     "audit_log",
 ];
@@ -79,6 +80,7 @@ impl Relation {
             ),
             "tags" => lister.of(async |table, _| table.tags().await, tags),
             "branches" => lister.of(async |table, _| table.branches_with_times().await, branches),
+            "sources" => lister.of(async |table, _| reflections(&table).await, |rows, _| sources(rows)),
             "consumers" => lister.of(async |table, _| table.consumers().await, |rows, _| consumers(rows)),
             _ => Err(Error::unsupported(format!("the system table ${name} is not supported"))
                 .with_help(format!("there are ${}", NAMES.join(", $")))
@@ -339,5 +341,26 @@ fn consumers(rows: &[(String, SnapshotId)]) -> Columns {
     vec![
         ("consumer_id", text(rows, |(name, _)| Some(name))),
         ("next_snapshot_id", long(rows, |(_, next)| Some(next.0))),
+    ]
+}
+
+/// Each snapshot of a materialized table, with each source and the snapshot of it that the rows reflect.
+async fn reflections(table: &Table) -> Result<Vec<(SnapshotId, String, SnapshotId)>> {
+    let states = crate::materialized::reflected_sources(table).await?;
+    let of_snapshot = |id: SnapshotId| {
+        let sources = states[..states.partition_point(|(since, _)| *since <= id)]
+            .last()
+            .into_iter()
+            .flat_map(|(_, sources)| sources);
+        sources.map(move |(name, reflected)| (id, name.clone(), *reflected))
+    };
+    Ok(table.outline().snapshot_ids().await?.into_iter().flat_map(of_snapshot).collect())
+}
+
+fn sources(rows: &[(SnapshotId, String, SnapshotId)]) -> Columns {
+    vec![
+        ("snapshot_id", long(rows, |(id, ..)| Some(id.0))),
+        ("source", text(rows, |(_, name, _)| Some(name))),
+        ("source_snapshot_id", long(rows, |(.., id)| Some(id.0))),
     ]
 }

@@ -11,11 +11,13 @@ use super::system::{Partition, Totals, flag, instant, long, named, unknown};
 use crate::Session;
 use crate::command::text_column as text;
 
-const NAMES: [&str; 16] = [
+const NAMES: [&str; 18] = [
     "queries",
     "jobs",
     "job_tables",
     "job_log",
+    "job_runs",
+    "lineage",
     "tables",
     "partitions",
     "all_table_options",
@@ -43,6 +45,8 @@ impl Relation {
                 )
             }
             "jobs" | "job_tables" | "job_log" => Self::jobs(catalog, name),
+            "job_runs" => Self::job_runs(catalog),
+            "lineage" => Self::lineage(catalog),
             "table_health" => Self::table_health(session),
             "tasks" => Self::tasks(session.services()?),
             "alerts" | "alert_rules" | "alert_channels" | "alert_silences" | "metrics" | "metric_history" => {

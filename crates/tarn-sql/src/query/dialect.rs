@@ -112,13 +112,6 @@ impl VisitorMut for Rewriter<'_> {
             TableFactor::Pivot { .. } | TableFactor::Unpivot { .. } => {
                 refuse("PIVOT", "use aggregates with FILTER (WHERE ...)")
             }
-            TableFactor::UNNEST { array_exprs, .. }
-                if array_exprs
-                    .iter()
-                    .any(|array| matches!(array, Expr::Identifier(_) | Expr::CompoundIdentifier(_))) =>
-            {
-                refuse("UNNEST of a column in FROM", "write SELECT id, unnest(column) FROM t")
-            }
             _ => ControlFlow::Continue(()),
         }
     }

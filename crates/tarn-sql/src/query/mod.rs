@@ -8,6 +8,8 @@ mod assignment;
 mod condition;
 mod dialect;
 mod floats;
+mod lateral;
+mod macros;
 mod memory;
 mod operands;
 mod point;
@@ -17,9 +19,11 @@ mod set_operations;
 mod spelling;
 mod time_travel;
 mod timestamps;
+mod tokens;
 mod transform;
 mod views;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
@@ -66,9 +70,7 @@ pub(crate) fn new_state(runtime: &Runtime) -> Result<SessionState> {
         .with_runtime_env(environment)
         .with_physical_optimizer_rule(Arc::new(crate::provider::JoinGuard));
     let mut state = builder.with_type_planner(Arc::new(dialect::PaimonTypes(Zone::utc()))).build();
-    for function in crate::functions::json_functions() {
-        state.register_udf(function.0).or_error()?;
-    }
+    crate::functions::register_all(&mut state)?;
     state.register_function_rewrite(Arc::new(timestamps::Timestamps)).or_error()?;
     Ok(state)
 }
@@ -95,14 +97,17 @@ pub(crate) enum Order {
 }
 
 pub(crate) struct Planned {
-    state: SessionState,
-    plan: LogicalPlan,
-    zone: Zone,
+    pub(crate) state: SessionState,
+    pub(crate) plan: LogicalPlan,
+    pub(crate) zone: Zone,
     memory_limit: Option<usize>,
+    is_rehearsal: bool,
     /// With names as the user and the tables spell them.
     pub(crate) schema: SchemaRef,
     /// The stored tables whose newest rows it reads.
     pub(crate) tables: Vec<String>,
+    /// By name, whether each is a table, a source or a file.
+    pub(crate) reads: BTreeMap<String, String>,
 }
 
 impl Session {
@@ -137,6 +142,7 @@ impl Session {
         if is_served {
             crate::parse::check_nesting(&tokens)?;
         }
+        tokens::rewrite(&mut tokens)?;
         let mut versions = time_travel::Versions::extract(&mut tokens, &self.zone)?;
         let mut spellings = Spellings::lower(&mut tokens);
         dialect::rewrite_tokens(&mut tokens);
@@ -158,9 +164,12 @@ impl Session {
             versions,
             spellings: &mut spellings,
             tables: Vec::new(),
+            reads: BTreeMap::new(),
         };
         relations.register(&mut state, &statement).await?;
-        let tables = relations.tables;
+        let (tables, reads) = (relations.tables, relations.reads);
+        lateral::rewrite(query_of(&mut statement)?)?;
+        macros::expand(query_of(&mut statement)?, &state)?;
         dialect::rewrite_query(query_of(&mut statement)?, &spellings)?;
 
         let plan = state.statement_to_plan(statement).await.or_error()?;
@@ -181,6 +190,8 @@ impl Session {
             state,
             plan,
             tables,
+            reads,
+            is_rehearsal: self.is_rehearsal,
             zone: self.zone.clone(),
             memory_limit: self.query_memory_limit,
         })
@@ -208,15 +219,27 @@ fn query_of(statement: &mut Statement) -> Result<&mut ast::Query> {
 
 impl Planned {
     pub(crate) async fn run(self) -> Result<Rows> {
-        let physical = self.state.create_physical_plan(&self.plan).await.or_error()?;
+        self.run_named(&self.plan, &self.schema).await
+    }
+
+    /// Runs another plan with this one's settings.
+    pub(crate) async fn run_instead(&self, plan: LogicalPlan) -> Result<Rows> {
+        self.run_named(&plan, plan.schema().as_arrow()).await
+    }
+
+    async fn run_named(&self, plan: &LogicalPlan, names: &Schema) -> Result<Rows> {
+        let physical = self.state.create_physical_plan(plan).await.or_error()?;
         // Coercion can settle types that the logical plan left open.
         let settled = physical.schema();
         let fields = settled
             .fields()
             .iter()
-            .zip(self.schema.fields())
+            .zip(names.fields())
             .map(|(field, named)| field.as_ref().clone().with_name(named.name()).with_nullable(true));
         let schema = self.zone.label_columns(&Schema::new(fields.collect::<Vec<_>>()));
+        if self.is_rehearsal {
+            return Ok(Rows::none(schema));
+        }
         let named = schema.clone();
         let batches =
             execute_stream(physical, memory::task_context(&self.state, self.memory_limit).or_error()?)

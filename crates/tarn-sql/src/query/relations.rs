@@ -1,5 +1,6 @@
 //! Opens the tables and files that one query names, as that query's own catalog.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::catalog::{
@@ -9,7 +10,8 @@ use datafusion::catalog::{
 use datafusion::common::TableReference;
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement;
-use tarn_table::{Error, Result};
+use tarn_catalog::TableName;
+use tarn_table::{Error, Field, Result};
 
 use super::dialect::FILES;
 use super::time_travel::{Past, Versions};
@@ -26,6 +28,7 @@ pub(super) struct Relations<'a> {
     pub(super) spellings: &'a mut Spellings,
     /// The stored tables whose newest rows the query reads.
     pub(super) tables: Vec<String>,
+    pub(super) reads: BTreeMap<String, String>,
 }
 
 impl Relations<'_> {
@@ -45,7 +48,14 @@ impl Relations<'_> {
             let relation = match bare.and_then(|name| self.session.memory_tables.get(name)) {
                 Some(relation) => relation.clone(),
                 None if database == FILES => {
-                    Relation::files(reference.table(), self.order, self.passthrough.as_ref()).await?
+                    self.reads.insert(reference.table().into(), "file".into());
+                    let verbatim = |columns: &[Field]| {
+                        self.passthrough
+                            .as_ref()
+                            .map(|passthrough| passthrough.verbatim(columns))
+                            .unwrap_or_default()
+                    };
+                    Relation::files(reference.table(), self.order, verbatim).await?
                 }
                 None if database == "sys" => Relation::warehouse(self.session, reference.table())?,
                 None => self.stored(&reference).await?,
@@ -73,14 +83,21 @@ impl Relations<'_> {
             true => error.with_help(format!("to read a file, put its path in single quotes: '{written}'")),
             false => error,
         })?;
-        if session.readable_sources.is_some()
-            && past.is_none()
+        let (is_job, opened) = (session.readable_sources.is_some(), session.catalog.table(&table_name).await);
+        if (is_job || opened.is_err())
+            && matches!(past, None | Some(Past::LookUp))
             && parts.peek().is_none()
             && let Some((name, source)) = session.source(&name).await?
         {
+            if past.is_some() && is_job {
+                return Err(Error::unsupported(format!(
+                    "{name} is a source, and a job looks rows up in tables"
+                ))
+                .with_help("keep a copy of it in a table, with a job of its own"));
+            }
+            self.reads.insert(name.to_string(), "source".into());
             return session.source_relation(name, source).await;
         }
-        let opened = session.catalog.table(&table_name).await;
         if (opened.is_err() || !session.temporary_views.is_empty())
             && let Some(view) = session.view(&name).await?
         {
@@ -95,6 +112,7 @@ impl Relations<'_> {
                 .await
                 .map_err(|error| error.within(format!("in view {}", view.name)))?;
             self.tables.append(&mut planned.tables);
+            self.reads.append(&mut planned.reads);
             return Ok(Relation::view(planned));
         }
         let mut table = opened?;
@@ -102,14 +120,36 @@ impl Relations<'_> {
             table = table.branch(&branch["branch_".len()..]).await?;
         }
         let system = Vec::from_iter(parts).join("$").to_lowercase();
+        self.reads.insert(table.name().into(), "table".into());
+        if is_job && !matches!(past, Some(Past::LookUp)) && ["", "audit_log"].contains(&system.as_str()) {
+            let source = tarn_ingest::lake_source(
+                &table,
+                past.map(Past::as_start).transpose()?.unwrap_or_default(),
+                !system.is_empty(),
+            );
+            return Ok(Relation::source(TableName::parse(table.name(), "")?, source, None, &session.zone));
+        }
+        let is_present = matches!(past, None | Some(Past::LookUp)) && !table.name().contains('$');
         match past {
+            Some(Past::Stream(hints)) => {
+                let (key, value) = hints
+                    .first_key_value()
+                    .map(|(key, value)| (key.as_str(), value.as_str()))
+                    .unwrap_or_default();
+                return Err(Error::unsupported(format!(
+                    "the hint '{key}' = '{value}' is not supported here"
+                ))
+                .with_help("it is for a job's source"));
+            }
+            Some(Past::At(_)) if session.is_rehearsal => {}
             Some(Past::At(version)) => table = table.at(version).await?,
             Some(Past::Between(range)) => {
                 return Relation::changes(table, range.clone(), &system, &session.zone);
             }
-            None => self.tables.push(table.name().into()),
+            None | Some(Past::LookUp) => self.tables.push(table.name().into()),
         }
         match system.as_str() {
+            "" if is_present => Ok(Relation::newest_rows(&table, order, &session.zone)),
             "" => Ok(Relation::table(&table, table.scan(), order, &session.zone)),
             "ro" => Ok(Relation::table(&table, table.scan().read_optimized(), order, &session.zone)),
             "audit_log" => Ok(Relation::audit_log(table, &session.zone)),

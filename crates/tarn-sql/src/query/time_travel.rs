@@ -3,6 +3,7 @@
 //!
 //! Each is taken out of the tokens, and the table's name gets a suffix that says which it was.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{self, Ident, TableAlias, TableFactor, VisitMut, VisitorMut};
@@ -20,6 +21,25 @@ const BLANK: Token = Token::Whitespace(Whitespace::Space);
 pub(super) enum Past {
     At(Version),
     Between(Range),
+    /// The rows of the moment at which a job handles each of its own.
+    LookUp,
+    /// Where a job starts to read.
+    Stream(BTreeMap<String, String>),
+}
+
+impl Past {
+    /// As the options of a job's source.
+    pub(super) fn as_start(&self) -> Result<BTreeMap<String, String>> {
+        match self {
+            Self::Stream(hints) => Ok(hints.clone()),
+            Self::At(Version::Snapshot(id)) => Ok([("scan.snapshot-id".into(), id.to_string())].into()),
+            Self::At(Version::Time(millis)) => {
+                Ok([("scan.timestamp-millis".into(), millis.to_string())].into())
+            }
+            _ => Err(Error::unsupported("a job cannot start at a tag, or read a range")
+                .with_help("write /*+ OPTIONS('scan.snapshot-id' = '3') */")),
+        }
+    }
 }
 
 /// What a query names of the past.
@@ -76,6 +96,10 @@ impl Versions {
             at - usize::from(at > 1 && is(at - 1, &["FOR"])),
             at + 3 + usize::from(is(at + 3, &["TIMESTAMP", "DATE"])),
         );
+        if let Some(length) = processing_time(&tokens[at + 3..]).filter(|_| by_time) {
+            tokens[first..at + 3 + length].iter_mut().for_each(|token| **token = BLANK);
+            return self.mark(tokens[first - 1], Past::LookUp);
+        }
         let version = version(tokens.get(last), by_time, zone)?;
         tokens[first..=last].iter_mut().for_each(|token| **token = BLANK);
         self.mark(tokens[first - 1], Past::At(version))
@@ -139,9 +163,23 @@ impl Versions {
     }
 }
 
+/// How many tokens `PROCTIME()` takes, or a column that is named after it.
+fn processing_time(tokens: &[&mut Token]) -> Option<usize> {
+    let is_time = |name: &str| {
+        ["pt", "proc", "proctime", "processtime", "processingtime"]
+            .contains(&name.to_lowercase().replace('_', "").as_str())
+    };
+    match &Vec::from_iter(tokens.iter().take(3).map(|token| &**token))[..] {
+        [Token::Word(name), Token::LParen, Token::RParen]
+        | [Token::Word(_), Token::Period, Token::Word(name)] => is_time(&name.value).then_some(3),
+        [Token::Word(name), ..] => is_time(&name.value).then_some(1),
+        _ => None,
+    }
+}
+
 fn misplaced() -> Error {
     Error::invalid("AS OF must follow a table's name, and be given a constant")
-        .with_help("write FROM t VERSION AS OF 3, or FROM t TIMESTAMP AS OF '2026-03-01 08:00:00'")
+        .with_help("write t VERSION AS OF 3 or t TIMESTAMP AS OF '2026-03-01 08:00:00'; a job looks rows up FOR SYSTEM_TIME AS OF PROCTIME()")
 }
 
 fn version(token: Option<&&mut Token>, by_time: bool, zone: &Zone) -> Result<Version> {
@@ -158,6 +196,9 @@ fn version(token: Option<&&mut Token>, by_time: bool, zone: &Zone) -> Result<Ver
 }
 
 fn from_hint(options: Vec<(String, String)>, zone: &Zone) -> Result<Option<Past>> {
+    if options.iter().any(|(key, _)| key == "consumer-id" || key == "scan.mode") {
+        return Ok(Some(Past::Stream(options.into_iter().collect())));
+    }
     let (mut pasts, mut changelog) = (Vec::new(), None);
     for (key, value) in &options {
         let invalid = || Error::invalid(format!("the hint '{key}' cannot be '{value}'"));

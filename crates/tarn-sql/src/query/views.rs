@@ -89,7 +89,7 @@ impl Session {
 }
 
 impl Relation {
-    pub(super) fn view(planned: Planned) -> Self {
+    pub(crate) fn view(planned: Planned) -> Self {
         Self { schema: planned.schema, provider: Arc::new(ViewTable::new(planned.plan, None)) }
     }
 }

@@ -47,6 +47,11 @@ impl Record {
 }
 
 impl Progress {
+    /// What the commit user of the stream's snapshots starts with.
+    pub fn signature(stream: &str) -> String {
+        format!("tarn-job-{stream}-")
+    }
+
     /// Null until one is stored.
     pub fn state(&self) -> &Value {
         self.last.as_ref().map_or(&Value::Null, |record| &record.state)
@@ -100,15 +105,32 @@ impl Table {
     /// The newest record up to snapshot `newest` that counts. Deletes those that it finds not to.
     async fn settle_progress(&self, stream: &str, newest: i64) -> Result<Option<Record>> {
         for id in self.progress_ids(stream).await?.into_iter().rev().filter(|id| *id <= newest) {
-            let path = self.progress_path(stream, id)?;
-            let record: Record = serde_json::from_slice(&self.storage.read(&path).await?)
-                .map_err(|cause| Error::corrupt(format!("/{path}"), cause))?;
+            let record = self.read_record(stream, id).await?;
             if self.counts(&record).await? {
                 return Ok(Some(record));
             }
-            self.storage.delete(&path).await?;
+            self.storage.delete(&self.progress_path(stream, id)?).await?;
         }
         Ok(None)
+    }
+
+    async fn read_record(&self, stream: &str, id: i64) -> Result<Record> {
+        let path = self.progress_path(stream, id)?;
+        serde_json::from_slice(&self.storage.read(&path).await?)
+            .map_err(|cause| Error::corrupt(format!("/{path}"), cause))
+    }
+
+    /// The stream's states that are kept, oldest first. Each holds from its snapshot until the next state's.
+    pub async fn progress_history(&self, stream: &str) -> Result<Vec<(SnapshotId, Value)>> {
+        let mut states = Vec::new();
+        for id in self.progress_ids(stream).await? {
+            if let Some(record) = crate::storage::absent_as_none(self.read_record(stream, id).await)?
+                && self.counts(&record).await?
+            {
+                states.push((SnapshotId(id), record.state));
+            }
+        }
+        Ok(states)
     }
 
     async fn counts(&self, record: &Record) -> Result<bool> {

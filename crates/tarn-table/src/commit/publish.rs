@@ -7,7 +7,7 @@ use tarn_format::{EntryKind, ManifestEntry, Snapshot, SnapshotId};
 use super::manifests::Lists;
 use super::{Change, Delta, Failure};
 use crate::metadata::Hint;
-use crate::{Error, Table};
+use crate::{Error, Progress, Table};
 
 /// How many rows `entries` add, less those that they remove.
 pub(crate) fn net_rows<'a>(entries: impl IntoIterator<Item = &'a ManifestEntry>) -> i64 {
@@ -45,7 +45,12 @@ impl Change {
             changelog_manifest_list: lists.changelog.clone(),
             index_manifest,
             commit_user: self.origin.as_ref().map_or_else(
-                || format!("{}-{}", self.author, table.runtime.new_id()),
+                || match &self.progress[..] {
+                    [(stream, _)] if self.restores.is_none() => {
+                        format!("{}{}", Progress::signature(stream), table.runtime.new_id())
+                    }
+                    _ => format!("{}-{}", self.author, table.runtime.new_id()),
+                },
                 |origin| origin.user.clone(),
             ),
             commit_identifier: self

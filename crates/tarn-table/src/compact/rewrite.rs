@@ -171,6 +171,7 @@ impl Task {
     ) -> Result<(Vec<DataFile>, BTreeMap<String, DeletionVector>)> {
         let (table, sorter) = (&staging.table, Sorter::new(self, staging));
         let bucket = Bucket {
+            keeps_decoded: false,
             table: table.clone(),
             id: self.bucket.clone(),
             files: [&self.inputs[..], &self.older].concat(),

@@ -172,6 +172,10 @@ impl Aggregator {
             && !self.ignores_retractions
     }
 
+    pub(crate) fn adds_up(&self) -> bool {
+        matches!(self.function, Function::Sum | Function::Product)
+    }
+
     pub(crate) fn takes_retractions(&self) -> bool {
         self.ignores_retractions
             || matches!(

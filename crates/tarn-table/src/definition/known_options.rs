@@ -2,7 +2,9 @@
 
 use crate::{Error, Result, closest};
 
-const TARN_OPTIONS: [&str; 5] = [
+const TARN_OPTIONS: [&str; 7] = [
+    crate::Table::MATERIALIZED_BY,
+    crate::Table::VERSIONED_BY,
     "tarn.delete-retention",
     "tarn.max-future-skew",
     "tarn.row-filter",

@@ -235,6 +235,15 @@ impl Layout {
         self.groups().iter().any(|group| group.removes_row)
     }
 
+    /// A compaction adds floating-point numbers in another order, which can change their last digits.
+    pub(crate) fn rounds_on_compaction(&self) -> bool {
+        let is_float = |column: usize| self.arrow.field(column).data_type().is_floating();
+        self.aggregators
+            .iter()
+            .enumerate()
+            .any(|(column, own)| own.as_ref().is_some_and(|own| own.adds_up()) && is_float(column))
+    }
+
     /// Whether a removed key of a table with sequence groups can leave a marker, which a later row is merged with.
     pub(crate) fn keeps_group_markers(&self) -> bool {
         !self.groups().is_empty()

@@ -19,7 +19,7 @@ use tarn_format::{Field, TableSchema, TypeKind};
 pub(crate) use aggregators::{Aggregator, Collection, Function};
 pub use alter::SchemaChange;
 pub(crate) use alter::alter;
-pub(crate) use layout::{Engine, Layout};
+pub(crate) use layout::{Engine, Layout, SequenceGroup};
 pub(crate) use mode::Changelog;
 pub use options::parse_duration;
 pub(crate) use options::{BucketMode, StatsMode, Stored};

@@ -2,6 +2,7 @@
 //!
 //! A primary-key file holds `_KEY_<name>…, _SEQUENCE_NUMBER, _VALUE_KIND`, then every table column.
 
+mod blocks;
 mod counts;
 mod decode;
 mod encode;
@@ -14,6 +15,7 @@ mod spread;
 mod stats;
 mod writer;
 
+pub(crate) use blocks::{Blocks, Key};
 pub(crate) use counts::Counters;
 pub use counts::ScanCounts;
 pub(crate) use int96::decode_int96;

@@ -16,9 +16,9 @@ use tarn_format::{DataFile, Datum, TableSchema, TypeKind};
 
 use super::decode::ParquetReader;
 use super::orc::OrcReader;
-use super::{Counters, KEY_PREFIX, KIND_COLUMN, SEQUENCE_COLUMN};
+use super::{Blocks, Counters, KEY_PREFIX, KIND_COLUMN, SEQUENCE_COLUMN};
 use crate::definition::Layout;
-use crate::lookup::KeySet;
+use crate::lookup::{FEW_KEYS, KeySet};
 use crate::merge::{Chunk, Sequence, key_range};
 use crate::metadata::{BucketId, Vectors};
 use crate::values::evolve;
@@ -37,6 +37,8 @@ pub(crate) struct ReadRequest {
     pub(crate) value_filter: Option<Predicate>,
     /// Rows with other keys are not returned. `key_filter` must then name every key column.
     pub(crate) keys: Option<Arc<KeySet>>,
+    /// Like `keys` will be sought again, and the columns fit in the cache.
+    pub(crate) keeps_decoded: bool,
     /// Rows that these delete are not returned.
     pub(crate) vectors: Vectors,
     /// Rows at other positions of the file are not returned.
@@ -228,8 +230,8 @@ pub(crate) struct FileReader {
 enum Format {
     Parquet(Box<ParquetReader>),
     Orc(OrcReader),
-    /// No row is wanted, so the file is not opened.
-    Skipped,
+    /// No row is wanted, or all came from the cache, so the file is not opened.
+    Known(Option<Chunk>),
 }
 
 impl FileReader {
@@ -240,10 +242,18 @@ impl FileReader {
         request: &ReadRequest,
     ) -> Result<Self> {
         let path = table.data_path(bucket, file)?;
+        let is_plain =
+            request.rows.is_none() && !request.vectors.contains_key(&file.name) && file.row_count > 0;
+        if let Some(keys) =
+            request.keys.as_ref().filter(|keys| request.keeps_decoded && is_plain && keys.len() > FEW_KEYS)
+        {
+            let rows = Box::pin(Blocks::of(table, bucket, file)?.among(keys, &request.columns)).await?;
+            return Ok(Self { path, format: Format::Known(rows) });
+        }
         let written_with = table.schema_of(file.schema_id).await?;
         let allowed = request.allowed(table, bucket, file, &written_with).await?;
         let format = match path.extension() {
-            _ if allowed.as_ref().is_some_and(|allowed| allowed.count_set_bits() == 0) => Format::Skipped,
+            _ if allowed.as_ref().is_some_and(|allowed| allowed.count_set_bits() == 0) => Format::Known(None),
             Some("parquet") => Format::Parquet(Box::new(
                 ParquetReader::open(table, path.clone(), file, &written_with, request, allowed).await?,
             )),
@@ -268,7 +278,7 @@ impl FileReader {
         match &mut self.format {
             Format::Parquet(reader) => reader.next().await.map_err(|error| blame(&self.path, error)),
             Format::Orc(reader) => reader.next().await,
-            Format::Skipped => Ok(None),
+            Format::Known(rows) => Ok(rows.take()),
         }
     }
 
@@ -276,7 +286,7 @@ impl FileReader {
     pub(crate) fn skip_to(&mut self, filter: &Predicate) -> u64 {
         match &mut self.format {
             Format::Parquet(reader) => reader.skip_to(filter),
-            Format::Orc(_) | Format::Skipped => 0,
+            Format::Orc(_) | Format::Known(_) => 0,
         }
     }
 }

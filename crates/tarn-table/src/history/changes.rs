@@ -21,11 +21,12 @@ use crate::scan::with_row_kind;
 use crate::{Error, ErrorKind, Result, Table};
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
+pub(super) type Chunks = BoxStream<'static, Result<Chunk>>;
 
 /// One end of a range.
-struct State {
-    live: LiveFiles,
-    vectors: Vectors,
+pub(super) struct State {
+    pub(super) live: LiveFiles,
+    pub(super) vectors: Vectors,
 }
 
 impl Table {
@@ -38,7 +39,8 @@ impl Table {
         let (first, last) = (self.pin(from.as_ref()).await?, self.pin(to.as_ref()).await?);
         let between = self.snapshots_between(from.as_ref(), to.as_ref()).await?;
         let batches = match self.layout.has_key() {
-            true => self.differences(from.as_ref(), to.as_ref(), between).await?,
+            true => self
+                .with_kinds(self.differences(from.as_ref(), to.as_ref(), between, self.all_columns()).await?),
             false => self.appended_rows(from.as_ref(), to, between).await?,
         };
         Ok(first.hold_for(last.hold_for(batches)))
@@ -68,7 +70,7 @@ impl Table {
             }
             entries.extend(self.entries(&self.changelog_manifests(snapshot).await?, |_| true).await?);
         }
-        Ok(pin.hold_for(self.rows_of(entries)))
+        Ok(pin.hold_for(self.with_kinds(self.rows_of(entries, self.all_columns(), Vectors::default()))))
     }
 
     /// An overwrite does, and so does any write from before the table had a producer.
@@ -98,7 +100,7 @@ impl Table {
     }
 
     /// `None` if any has expired, or if they do not lead from the one to the other, as tags of a replaced history may not.
-    async fn snapshots_between(
+    pub(super) async fn snapshots_between(
         &self,
         from: Option<&Snapshot>,
         to: Option<&Snapshot>,
@@ -170,38 +172,35 @@ impl Table {
                 _ => {}
             }
         }
-        Ok(self.rows_of(entries))
+        Ok(self.with_kinds(self.rows_of(entries, self.all_columns(), Vectors::default())))
+    }
+
+    fn all_columns(&self) -> Vec<usize> {
+        (0..self.layout.width()).collect()
+    }
+
+    fn with_kinds(&self, chunks: Chunks) -> Batches {
+        let table = self.clone();
+        chunks.map(move |chunk| with_row_kind(&table, &chunk?)).boxed()
     }
 
     /// The files' rows as they are stored, one file after another.
-    fn rows_of(&self, entries: Vec<Entry>) -> Batches {
-        let table = self.clone();
+    pub(super) fn rows_of(&self, entries: Vec<Entry>, columns: Vec<usize>, vectors: Vectors) -> Chunks {
+        let (table, request) =
+            (self.clone(), ReadRequest { columns, ..ReadRequest::whole(&self.layout, &vectors) });
         let read = move |entry: Entry| {
-            let table = table.clone();
+            let (table, request) = (table.clone(), request.clone());
             async move {
-                let reader = FileReader::open(
-                    &table,
-                    &BucketId::of(&entry),
-                    &entry.file,
-                    &ReadRequest::whole(&table.layout, &Vectors::default()),
-                )
-                .await?;
-                Ok::<_, Error>(stream::try_unfold(
-                    (reader, table),
-                    async |(mut reader, table): (FileReader, Table)| {
-                        reader
-                            .next()
-                            .await?
-                            .map(|chunk| Ok((with_row_kind(&table, &chunk)?, (reader, table))))
-                            .transpose()
-                    },
-                ))
+                let reader = FileReader::open(&table, &BucketId::of(&entry), &entry.file, &request).await?;
+                Ok::<_, Error>(stream::try_unfold(reader, async |mut reader: FileReader| {
+                    Ok(reader.next().await?.map(|chunk| (chunk, reader)))
+                }))
             }
         };
         stream::iter(entries).then(read).try_flatten().boxed()
     }
 
-    async fn state(&self, snapshot: Option<&Snapshot>) -> Result<State> {
+    pub(super) async fn state(&self, snapshot: Option<&Snapshot>) -> Result<State> {
         let is_visible = |entry: &tarn_format::ManifestEntry| {
             entry.bucket >= 0 && !(self.layout.mode.hides_level_0 && entry.file.level == 0)
         };
@@ -211,18 +210,21 @@ impl Table {
         })
     }
 
-    async fn differences(
+    pub(super) async fn differences(
         &self,
         from: Option<&Snapshot>,
         to: Option<&Snapshot>,
         between: Option<Vec<Snapshot>>,
-    ) -> Result<Batches> {
+        mut columns: Vec<usize>,
+    ) -> Result<Chunks> {
+        columns.extend(self.layout.lifetime.iter().flat_map(|lifetime| lifetime.columns()));
         let states = [self.state(from).await?, self.state(to).await?];
         let mut candidates = Vec::new();
         for snapshot in between.iter().flatten() {
             // A key's change is told by the bucket that had it before, so keys that moved are candidates in both.
             let is_compaction = snapshot.commit_kind == CommitKind::Compact
-                && !snapshot.commit_user.starts_with(crate::compact::GROWTH);
+                && !snapshot.commit_user.starts_with(crate::compact::GROWTH)
+                && !self.layout.rounds_on_compaction();
             let changes_rows = |entry: &tarn_format::ManifestEntry| {
                 !is_compaction || self.layout.mode.hides_level_0 && entry.file.level == 0
             };
@@ -232,19 +234,14 @@ impl Table {
         for (these, those) in
             [(&states[0], &states[1]), (&states[1], &states[0])].into_iter().filter(|_| between.is_none())
         {
-            let shared: HashSet<&String> =
-                those.live.values().flatten().map(|entry| &entry.file.name).collect();
-            let differs = |entry: &&Entry| {
-                !shared.contains(&entry.file.name)
-                    || these.vectors.get(&entry.file.name) != those.vectors.get(&entry.file.name)
-            };
-            candidates.extend(these.live.values().flatten().filter(differs).cloned());
+            candidates.extend(these.files_unlike(those));
         }
         let mut by_bucket: BTreeMap<BucketId, BTreeMap<String, Entry>> = BTreeMap::new();
         for entry in candidates {
             by_bucket.entry(BucketId::of(&entry)).or_default().insert(entry.file.name.clone(), entry);
         }
 
+        let keeps_decoded = to.is_some_and(|to| self.fits_in_cache(to, &self.layout.merge_columns(&columns)));
         let mut streams = Vec::new();
         for (id, entries) in &by_bucket {
             let in_partition = |state| self.buckets_of(state, id);
@@ -255,18 +252,20 @@ impl Table {
                 .map(|(_, entries)| entries[0].total_buckets)
                 .collect();
             let mut sides = states.each_ref().map(in_partition);
+            sides.iter_mut().flatten().for_each(|bucket| bucket.keeps_decoded = keeps_decoded);
             if counts.len() <= 1 && self.layout.options.buckets != BucketMode::Dynamic {
                 sides.iter_mut().for_each(|side| side.retain(|bucket| bucket.id == *id));
             }
-            let (table, own, sides) = (self.clone(), id.clone(), Arc::new(sides));
+            let (table, own, sides, columns) = (self.clone(), id.clone(), Arc::new(sides), columns.clone());
             let key_sets = Bucket::new(self, id, entries.values(), &Vectors::default()).key_sets()?;
-            streams.push(
-                key_sets.and_then(move |keys| compare(table.clone(), own.clone(), sides.clone(), keys)),
-            );
+            streams.push(key_sets.map_ok(move |keys| {
+                compare(table.clone(), own.clone(), sides.clone(), keys, columns.clone())
+            }));
         }
         Ok(stream::iter(streams)
             .flatten()
-            .try_filter(|batch| std::future::ready(batch.num_rows() > 0))
+            .try_buffered(2)
+            .try_filter(|chunk| std::future::ready(chunk.rows > 0))
             .boxed())
     }
 
@@ -284,7 +283,8 @@ async fn compare(
     own: BucketId,
     sides: Arc<[Vec<Bucket>; 2]>,
     keys: Arc<KeySet>,
-) -> Result<RecordBatch> {
+    columns: Vec<usize>,
+) -> Result<Chunk> {
     // Where a row was found, kept in its level.
     const BEFORE: i32 = 1;
     const ELSEWHERE: i32 = 2;
@@ -292,7 +292,7 @@ async fn compare(
     let mut chunks = Vec::new();
     for (side, buckets) in [BEFORE, 0].into_iter().zip(sides.iter()) {
         for bucket in buckets {
-            for chunk in bucket.look_up(&keys, &Vec::from_iter(0..layout.width())).await? {
+            for chunk in bucket.look_up(&keys, &columns).await? {
                 let living = layout.lifetime.as_ref().map_or_else(
                     || Ok(BooleanBuffer::new_set(chunk.rows)),
                     |lifetime| lifetime.living(&layout, &chunk, now_millis),
@@ -322,7 +322,7 @@ async fn compare(
                 window.at_levels(|level| level & BEFORE != 0)?,
                 window.at_levels(|level| level & BEFORE == 0)?,
             );
-            with_row_kind(&table, &difference(&layout, &before, &after, &ours, true)?)
+            difference(&layout, &before, &after, &ours, true)
         })
         .await
 }

@@ -3,6 +3,8 @@
 mod automatic_tags;
 mod branches;
 mod changes;
+mod key_versions;
+mod moment;
 mod pins;
 mod rollback;
 mod tags;
@@ -12,6 +14,8 @@ use std::fmt;
 use tarn_format::{Snapshot, SnapshotId};
 
 pub(crate) use automatic_tags::AutomaticTags;
+pub use key_versions::{KeyVersion, Verdict};
+pub use moment::{Changes, Mark, Moment};
 pub use rollback::RolledBack;
 pub use tags::Tag;
 

@@ -1,8 +1,9 @@
 //! A set of primary keys, to read just their rows from sorted files.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use arrow::array::ArrayRef;
 use arrow::buffer::BooleanBuffer;
 use arrow::row::{RowConverter, Rows, SortField};
 use tarn_format::{DataFile, Datum};
@@ -25,6 +26,7 @@ pub(crate) struct KeySet {
     range: Option<(Vec<Datum>, Vec<Datum>)>,
     /// Every key, while they are few.
     listed: Vec<Vec<Datum>>,
+    sorted: OnceLock<Vec<ArrayRef>>,
 }
 
 impl KeySet {
@@ -37,6 +39,7 @@ impl KeySet {
             keys: HashSet::new(),
             range: None,
             listed: Vec::new(),
+            sorted: OnceLock::new(),
         })
     }
 
@@ -84,6 +87,17 @@ impl KeySet {
 
     pub(crate) fn len(&self) -> usize {
         self.keys.len()
+    }
+
+    /// The key columns of all keys, in order. No more may be added after this.
+    pub(crate) fn sorted(&self) -> Result<&[ArrayRef]> {
+        if let Some(sorted) = self.sorted.get() {
+            return Ok(sorted);
+        }
+        let (mut keys, parser) = (Vec::from_iter(&self.keys), self.converter.parser());
+        keys.sort_unstable();
+        let columns = self.converter.convert_rows(keys.into_iter().map(|key| parser.parse(key)))?;
+        Ok(self.sorted.get_or_init(|| columns))
     }
 
     /// Which rows have one of the keys.

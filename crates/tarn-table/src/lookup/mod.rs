@@ -24,6 +24,8 @@ pub(crate) struct Bucket {
     pub(crate) id: BucketId,
     pub(crate) files: Vec<DataFile>,
     pub(crate) vectors: Vectors,
+    /// As in a [`ReadRequest`].
+    pub(crate) keeps_decoded: bool,
 }
 
 impl Bucket {
@@ -34,7 +36,7 @@ impl Bucket {
         vectors: &Vectors,
     ) -> Self {
         let files = entries.into_iter().map(|entry| entry.file.clone()).collect();
-        Self { table: table.clone(), id: id.clone(), files, vectors: vectors.clone() }
+        Self { table: table.clone(), id: id.clone(), files, vectors: vectors.clone(), keeps_decoded: false }
     }
 
     pub(crate) fn only(&self, wanted: impl Fn(&DataFile) -> bool) -> Self {
@@ -59,6 +61,7 @@ impl Bucket {
             with_sequence: true,
             key_filter: keys.map(|keys| keys.bounds()),
             keys: keys.cloned(),
+            keeps_decoded: self.keeps_decoded,
             vectors: self.vectors.clone(),
             ..ReadRequest::default()
         };

@@ -123,6 +123,11 @@ impl Runtime {
         self.with_threads(self.threads()).map(Arc::new)
     }
 
+    /// One for another warehouse, whose tables this one's service must not hear of.
+    pub fn untended(&self) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self { tender: Arc::default(), ..self.with_threads(1)? }))
+    }
+
     /// One with threads and a memory limit of its own. What it does under a table's lock still runs on this one, so that
     /// writers never wait for its queue or its brake.
     pub fn for_background(

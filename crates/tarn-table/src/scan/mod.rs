@@ -1,5 +1,6 @@
 //! Reading a table: a [`Scan`] is planned into [`Split`]s, which are read independently.
 
+mod among;
 mod bounds;
 mod pin;
 mod plan;
@@ -20,13 +21,15 @@ use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use tarn_format::SnapshotId;
 
 pub(crate) use bounds::{Bounds, compares_alike, file_bounds, partition_bounds};
-pub(crate) use plan::partition_matches;
+pub(crate) use pin::Pin;
+pub(crate) use plan::{bucket_matches, key_hashes, partition_matches};
 pub use predicate::{Comparison, Predicate};
 pub(crate) use read::with_row_kind;
 pub use split::Split;
 
 use crate::file::{Counters, ScanCounts};
 
+use crate::lookup::KeySet;
 use crate::{Error, Result, Table};
 
 /// What to read: by default, every column and row of the newest snapshot.
@@ -38,6 +41,8 @@ pub struct Scan {
     top_level_only: bool,
     in_any_order: bool,
     is_narrowed: bool,
+    /// The only primary keys that are wanted.
+    keys: Option<Arc<KeySet>>,
     /// By column: the only members of a ROW that are wanted.
     members: BTreeMap<usize, Vec<Vec<usize>>>,
     counters: Arc<Counters>,
@@ -67,6 +72,7 @@ impl Table {
             top_level_only: false,
             in_any_order: false,
             is_narrowed: false,
+            keys: None,
             members: BTreeMap::new(),
             counters: Arc::default(),
         }

@@ -232,7 +232,7 @@ fn gather(mut files: Vec<PlannedFile>, vectors: &Vectors) -> Vec<Vec<Vec<Planned
 }
 
 /// The hashes of all bucket keys that can match, if the filter lists them.
-pub(super) fn key_hashes(layout: &Layout, filter: &Predicate) -> Option<HashSet<i32>> {
+pub(crate) fn key_hashes(layout: &Layout, filter: &Predicate) -> Option<HashSet<i32>> {
     if !matches!(layout.options.buckets, BucketMode::Fixed(_)) || layout.bucket_key.is_empty() {
         return None;
     }
@@ -253,7 +253,7 @@ pub(super) fn key_hashes(layout: &Layout, filter: &Predicate) -> Option<HashSet<
     Some(keys.into_iter().map(hash).collect())
 }
 
-pub(super) fn bucket_matches(hashes: &HashSet<i32>, bucket: i32, total_buckets: i32) -> bool {
+pub(crate) fn bucket_matches(hashes: &HashSet<i32>, bucket: i32, total_buckets: i32) -> bool {
     let buckets = u32::try_from(total_buckets).ok().and_then(NonZeroU32::new);
     buckets.is_none_or(|buckets| hashes.iter().any(|hash| bucket_of(*hash, buckets) == bucket))
 }

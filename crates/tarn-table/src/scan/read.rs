@@ -76,6 +76,11 @@ impl Scan {
                     .map(|range| (range.data_file.clone(), range.clone()))
                     .collect(),
             ),
+            keys: self.keys.clone().filter(|_| split.key_range.is_none()),
+            keeps_decoded: self.keys.is_some()
+                && self.table.pinned.as_ref().is_some_and(|snapshot| {
+                    self.table.fits_in_cache(snapshot, &layout.merge_columns(&self.columns()))
+                }),
             rows: split.row_range.clone(),
             members: Arc::new(members),
             counters: Some(self.counters.clone()),

@@ -21,7 +21,8 @@ impl RowKind {
         Self::ALL.iter().find(|(_, name)| name.eq_ignore_ascii_case(text)).map(|(kind, _)| *kind)
     }
 
-    pub(crate) fn name(self) -> &'static str {
+    /// As in `+I`.
+    pub fn name(self) -> &'static str {
         Self::ALL[self as usize].1
     }
 

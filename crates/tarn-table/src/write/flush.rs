@@ -24,6 +24,7 @@ impl TableWriter {
         let staging = &self.staging.clone();
         let (table, mut routed) = (&staging.table, self.route(&chunks).await?);
         let must_settle = !self.only_moves_rows
+            && !self.overrules_markers
             && (table.layout.removes_by_group() || removals::meets_markers(table, &routed).await?);
         if must_settle && self.lock.is_none() {
             table.hold_lock(&mut self.lock).await?;

@@ -3,6 +3,7 @@
 //! Past the memory budget a writer spills by flushing early. The files are ordinary level-0 files,
 //! which nobody sees until the commit, so spilled work is not done twice.
 
+mod derived;
 mod edit;
 mod flush;
 mod prepare;
@@ -47,6 +48,8 @@ pub struct TableWriter {
     lock: Option<CommitLock>,
     /// The rows come from the table's own files.
     only_moves_rows: bool,
+    /// Its commit takes its keys' delete markers away.
+    overrules_markers: bool,
     late_rows: usize,
     /// A flush failed, so rows that were accepted are missing.
     broken: bool,
@@ -102,6 +105,7 @@ impl Committed {
 impl Table {
     pub fn writer(&self) -> Result<TableWriter> {
         self.check_writable()?;
+        self.check_not_materialized()?;
         let reservation = Reservation::new(self.runtime.memory.clone());
         Ok(TableWriter {
             staging: Staging::new(self),
@@ -111,6 +115,7 @@ impl Table {
             router: Router::default(),
             lock: None,
             only_moves_rows: false,
+            overrules_markers: false,
             late_rows: 0,
             broken: false,
             replacement: None,
@@ -169,6 +174,8 @@ impl TableWriter {
 
     async fn prepare(&mut self, batch: RecordBatch, kinds: Kinds) -> Result<Chunk> {
         let table = self.staging.table.clone();
+        let (batch, kinds) =
+            if table.versioned_by().is_some() { derived::as_versions(batch, kinds)? } else { (batch, kinds) };
         let (layout, now_millis) = (table.layout.clone(), table.runtime.now_millis());
         let prepared = table.runtime.compute(move || prepare::prepare(&layout, &batch, kinds, now_millis));
         let (chunk, timeless_rows) = prepared.await?;

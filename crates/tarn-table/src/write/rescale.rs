@@ -30,8 +30,10 @@ impl Table {
             None => self.clone(),
         };
         let lock = table.storage.lock().await?;
-        let mut writer =
-            table.overwriter(partitions.cloned().map_or(Overwrite::All, Overwrite::Matching), true).await?;
+        let mut writer = table
+            .for_refresh()
+            .overwriter(partitions.cloned().map_or(Overwrite::All, Overwrite::Matching), true)
+            .await?;
         (writer.lock, writer.only_moves_rows, writer.router.buckets) =
             (Some(lock), true, Some(buckets.unwrap_or(configured)));
         match copy(&table, partitions, &mut writer).await {

@@ -7,6 +7,7 @@ mod concurrency;
 mod crashes;
 mod damage;
 mod erasure;
+mod following;
 mod golden;
 mod history;
 mod java;

@@ -16,7 +16,7 @@ use crate::say;
 
 /// Where statements run.
 enum Connection {
-    Local(Session),
+    Local(Box<Session>),
     Remote(RemoteSession),
 }
 
@@ -41,7 +41,7 @@ pub(crate) async fn run(catalog: Catalog, functions: &[SqlFunction], arguments: 
     let mut session = Session::new(catalog)?;
     functions.iter().try_for_each(|function| session.register_function(function))?;
     arguments.time_zone.iter().try_for_each(|zone| session.set_time_zone(zone))?;
-    converse(&mut Connection::Local(session), arguments).await
+    converse(&mut Connection::Local(Box::new(session)), arguments).await
 }
 
 pub(crate) async fn run_remotely(remote: Remote, arguments: Sql) -> Result<()> {
@@ -62,18 +62,32 @@ async fn converse(connection: &mut Connection, arguments: Sql) -> Result<()> {
             scripts.push(read_script(path.display().to_string(), std::fs::File::open(&path))?)
         }
         None if !scripts.is_empty() => {}
-        None if io::stdin().is_terminal() => return shell::run(connection, arguments.format).await,
+        None if io::stdin().is_terminal() && !arguments.dry_run => {
+            return shell::run(connection, arguments.format).await;
+        }
         _ => scripts.push(read_script("standard input".into(), Ok(io::stdin()))?),
+    }
+    let mut verdicts = arguments.verdicts;
+    if arguments.dry_run {
+        // An empty argument would count as one that is left out.
+        let script = Vec::from_iter(scripts.into_iter().map(|(_, script)| script)).join("\n;") + "\n";
+        scripts = vec![(None, format!("CALL sys.dry_run({})", crate::jobs::string(&script)))];
+        verdicts = Some(("Every statement would work".into(), Some("some statements would not work".into())));
     }
     for (name, script) in scripts {
         let within = |error: Error, place: String| if name.is_some() { error.within(place) } else { error };
         let file = name.as_deref().unwrap_or_default();
         for statement in Statement::split(&script).map_err(|error| within(error, file.into()))? {
             let line = statement.line();
-            connection
+            let rows = connection
                 .execute(statement, arguments.format)
                 .await
                 .map_err(|error| within(error, format!("{file}, line {line}")))?;
+            match (&verdicts, rows) {
+                (Some((success, _)), Some(0)) => say(success),
+                (Some((_, Some(failure))), _) => return Err(Error::invalid(failure)),
+                _ => {}
+            }
         }
     }
     Ok(())

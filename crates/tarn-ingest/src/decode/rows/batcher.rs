@@ -21,22 +21,34 @@ pub(crate) struct Target {
     pub(crate) primary_key: Vec<String>,
     pub(crate) event_times: Vec<String>,
     pub(crate) ignore_unknown_columns: bool,
-    /// The table adds rows up, so an update has to take its old row back.
+    /// The table adds rows up.
+    pub(crate) accumulates: bool,
+    /// An update has to take its old row back.
     pub(crate) needs_before_images: bool,
     pub(crate) logs_before_images: bool,
+    /// The table stores each change as a row, under its key and its time.
+    pub(crate) keeps_versions: bool,
+    /// A query's filter may turn an update into a delete.
+    pub(crate) is_filtered: bool,
 }
 
 impl Target {
     pub(crate) fn of(table: &Table) -> Self {
-        let fields = table.schema().fields.clone();
+        let (fields, version) = (table.schema().fields.clone(), table.versioned_by());
+        let times = table.event_time_columns().into_iter().map(|column| fields[column].name.as_str());
         Self {
-            event_times: table
-                .event_time_columns()
-                .into_iter()
-                .map(|column| fields[column].name.clone())
+            event_times: times.chain(version).map(Into::into).collect(),
+            primary_key: table
+                .schema()
+                .primary_keys
+                .iter()
+                .filter(|column| Some(column.as_str()) != version)
+                .cloned()
                 .collect(),
-            primary_key: table.schema().primary_keys.clone(),
+            keeps_versions: version.is_some(),
+            is_filtered: false,
             ignore_unknown_columns: false,
+            accumulates: table.accumulates(),
             needs_before_images: table.accumulates(),
             logs_before_images: table.logs_before_images(),
             fields,
@@ -227,7 +239,9 @@ impl<'a> Batcher<'a> {
         {
             return Ok(false);
         }
-        self.append(line, RowKind::Delete, before)?;
+        if !self.target.keeps_versions {
+            self.append(line, RowKind::Delete, before)?;
+        }
         if self.target.event_times.is_empty() || self.target.needs_before_images {
             return Ok(true);
         }

@@ -5,6 +5,7 @@ mod endpoint;
 mod follower;
 mod jdbc;
 mod mysql;
+mod once;
 mod postgres;
 mod rows;
 mod shape;
@@ -18,6 +19,7 @@ use serde_json::Value;
 use tarn_table::{Error, Result};
 
 pub(crate) use jdbc::Jdbc;
+pub use once::read_database;
 
 use super::Options;
 use super::options::Pattern;
@@ -274,6 +276,11 @@ impl LogSource {
     pub(super) fn position(&self, lanes: &Lanes, details: &Value) -> Option<String> {
         let (position, _) = *lanes.get(LANE)?;
         Some(log_position(self.log_name(details["identity"].as_str()?), position))
+    }
+
+    /// What a whole database's job calls the table.
+    fn lake_name(&self, shape: &Shape) -> String {
+        super::lake_name(&if self.schemas.is_one_name() { shape.name.clone() } else { shape.to_string() })
     }
 
     fn log_name<'a>(&self, identity: &'a str) -> &'a str {

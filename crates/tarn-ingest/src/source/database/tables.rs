@@ -11,7 +11,6 @@ use super::mysql::Statement;
 use super::shape::{Column, Difference, Shape};
 use super::{Begin, Cut, Database, LANE};
 use crate::decode::message::Origin;
-use crate::source::lake_name;
 use crate::stream::Evidence;
 
 /// Stored with a table's rows.
@@ -54,11 +53,7 @@ impl<D: Database> Follower<'_, '_, D> {
     fn wanted(&self, shapes: Vec<Shape>) -> Result<BTreeMap<String, Shape>> {
         let (mut wanted, filter) = (BTreeMap::<String, Shape>::new(), &self.pipeline.settings.tables);
         for shape in shapes.into_iter().filter(|shape| filter.admits(&shape.to_string())) {
-            let name = match () {
-                () if !self.pipeline.is_mirror() => String::new(),
-                () if self.source.schemas.is_one_name() => lake_name(&shape.name),
-                () => lake_name(&shape.to_string()),
-            };
+            let name = if self.pipeline.is_mirror() { self.source.lake_name(&shape) } else { String::new() };
             if let Some((_, other)) = wanted.iter().find(|(known, _)| same_name(known, &name)) {
                 return Err(Error::invalid(format!("{other} and {shape} would go to one table"))
                     .with_help("narrow 'table-name', or name one in 'excluding-tables'; SYNC DATABASE keeps a table for each"));

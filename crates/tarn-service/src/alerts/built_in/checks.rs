@@ -36,6 +36,7 @@ pub(super) fn over(value: f64, threshold: f64, message: String) -> Seen {
 pub(crate) struct BuiltIns {
     catalog: Catalog,
     maintenance: Arc<Maintenance>,
+    store: Jobs,
     jobs: JobChecks,
 }
 
@@ -43,6 +44,7 @@ impl BuiltIns {
     pub(crate) fn new(catalog: &Catalog, maintenance: Arc<Maintenance>, planner: Arc<dyn Planner>) -> Self {
         Self {
             catalog: catalog.clone(),
+            store: Jobs::new(catalog),
             maintenance,
             jobs: JobChecks::new(planner, catalog.runtime().now_millis()),
         }
@@ -53,7 +55,7 @@ impl BuiltIns {
             find(rule).ok_or_else(|| Error::unsupported("this release has no such built-in rule"))?;
         let (threshold, now_millis, mut verdict) =
             (rule.threshold.unwrap_or(0.0), self.catalog.runtime().now_millis(), Verdict::default());
-        let jobs = async || Jobs::new(&self.catalog).statuses().await;
+        let jobs = async || self.store.statuses().await;
         let seen = match built_in.check {
             Check::Job => self.jobs.failing(jobs().await?, now_millis),
             Check::Quarantine => self.jobs.quarantines(jobs().await?, threshold, now_millis),

@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::checks::{Seen, bad, over};
 use super::growth::{Growth, Growths};
-use crate::{Job, JobState, JobStatus, Planner, locked};
+use crate::{Job, JobKind, JobState, JobStatus, Planner, locked};
 
 const QUARANTINE_WINDOW_MILLIS: i64 = 15 * 60_000;
 const RESTART_WINDOW_MILLIS: i64 = 2 * 60_000;
@@ -40,7 +40,7 @@ impl JobChecks {
             let lasting = |message| Seen::Bad { value: None, message, is_dire: true };
             let seen = match (status.state, paused) {
                 (JobState::Pending, _) => Seen::Unknown,
-                (JobState::Stopped | JobState::Finished, _) => Seen::Fine,
+                (JobState::Stopped | JobState::Finished | JobState::Scheduled, _) => Seen::Fine,
                 (JobState::Failed, _) => lasting(format!("job {name} has failed: {cause}")),
                 (state, _) if state == JobState::Retrying || is_looping => {
                     bad(format!("job {name} keeps restarting: {cause}"))
@@ -99,7 +99,10 @@ impl JobChecks {
         let probe = |(job, status): (Job, JobStatus)| async move {
             let measure = async {
                 let is_live = status.readings.phase == Some(Phase::Live);
-                if status.state == JobState::Finished || is_live && exposure == Exposure::Retention {
+                if job.kind() != JobKind::Stream
+                    || status.state == JobState::Finished
+                    || is_live && exposure == Exposure::Retention
+                {
                     return Ok(None);
                 }
                 let Some(source) = self.planner.source(&job).await? else { return Ok(None) };

@@ -3,7 +3,9 @@
 mod alerts;
 mod arguments;
 mod branches;
+mod diff;
 mod erase;
+mod explain_key;
 mod history;
 mod maintenance;
 mod partitions;
@@ -63,6 +65,9 @@ const PROCEDURES: &[(&str, &str)] = &[
     ("unsilence_alert", "id"),
     ("replay_quarantine", "job"),
     ("apply", "script file dry_run prune"),
+    ("dry_run", "script"),
+    ("diff", "table other key columns where cut_off version repair limit fail"),
+    ("explain_key", "table key"),
     ("erase", "table where dry_run"),
     ("rename_tag", "table tagName|tag targetTagName|target_tag"),
     ("delete_tag", "table tag"),
@@ -106,6 +111,15 @@ pub(crate) fn takes_table(procedure: &str) -> bool {
 pub(super) async fn call(session: &mut Session, procedure: &Name, given: Given) -> Result<RecordBatch> {
     let (name, mut arguments) = bind(session, procedure, given)?;
     match name {
+        _ if session.is_rehearsal => {
+            if arguments.remaining().get("table").is_some_and(|name| !name.ends_with(".*"))
+                && name != "register_table"
+            {
+                arguments.table(session).await?;
+            }
+            return names_column("result", &[]);
+        }
+        "dry_run" => return Box::pin(crate::script::dry_run(session, &arguments.required("script")?)).await,
         "maintenance_plan" => return tending::plan(session, arguments).await,
         "maintain" => return Box::pin(tending::maintain(session, arguments)).await,
         _ if name.contains("alert") => return Box::pin(alerts::call(session, name, arguments)).await,
@@ -132,6 +146,8 @@ pub(super) async fn call(session: &mut Session, procedure: &Name, given: Given) 
         "expire_partitions" => partitions::expire(session, &table, arguments).await,
         "mark_partition_done" => partitions::mark_done(session, &table, arguments).await,
         "rescale" => partitions::rescale(session, &table, arguments).await,
+        "diff" => Box::pin(diff::diff(session, table, arguments)).await,
+        "explain_key" => explain_key::explain(session, &table, arguments).await,
         "erase" => erase::erase(session, &table, arguments).await,
         "create_branch" => branches::create(&table, arguments).await,
         "delete_branch" => branches::delete(&table, arguments).await,

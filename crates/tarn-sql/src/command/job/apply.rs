@@ -6,8 +6,8 @@ use tarn_service::{Job, Jobs};
 use tarn_table::{Error, ErrorKind, Result, same_name};
 
 use super::{define, remove, save};
-use crate::command::{source, text_column};
-use crate::parse::{Command, JobCommand};
+use crate::command::{materialized, source, text_column};
+use crate::parse::{Command, JobCommand, MaterializedCommand, Options, Timing};
 use crate::{Session, Statement};
 
 enum Work {
@@ -16,7 +16,17 @@ enum Work {
     Run(Command, Box<Session>),
     Source(TableName, Source),
     Job(Job),
+    Scheduled(Box<Scheduled>),
     Remove(Job),
+}
+
+struct Scheduled {
+    session: Session,
+    name: String,
+    options: Options,
+    timing: Timing,
+    statement: String,
+    file: String,
 }
 
 struct Step {
@@ -97,6 +107,16 @@ impl Work {
                 }
                 save(session, job).await
             }
+            Self::Scheduled(scheduled) => {
+                let Scheduled { session: mut own, name, options, timing, statement, file } = *scheduled;
+                own.warnings.clear();
+                let old = Jobs::new(&session.catalog).find(&name).await?;
+                let mut job = define(&mut own, &name, options, Some(timing), statement, old.as_ref()).await?;
+                job.is_stopped &= !std::mem::take(&mut job.has_left_file);
+                job.file = Some(file);
+                session.warnings.append(&mut own.warnings);
+                save(session, job).await
+            }
             Self::Remove(job) => remove(session, Jobs::new(&session.catalog).get(&job.name).await?).await,
         }
     }
@@ -117,7 +137,11 @@ impl Plan {
 
     async fn add(&mut self, statement: Statement) -> Result<()> {
         let (command, catalog) = (statement.parse()?, self.session.catalog.clone());
-        let create = |command, session: &Session| ("create", Work::Run(command, Box::new(session.fork())));
+        let create = |command, session: &Session| {
+            let mut own = session.fork();
+            own.readable_sources = None;
+            ("create", Work::Run(command, Box::new(own)))
+        };
         let (kind, name, (action, work)) = match command {
             Command::Use(name) => {
                 return self.check_database(&name).await.map(|()| self.session.database = name);
@@ -170,13 +194,40 @@ impl Plan {
                 };
                 ("source", name.to_string(), step)
             }
-            Command::Job(JobCommand::Create { name, options, statement, .. }) => {
-                let step = self.job(&name, options, statement).await?;
+            Command::Job(JobCommand::Create { name, options, timing, statement, .. }) => {
+                let step = self.job(&name, options, timing, statement).await?;
                 ("job", name, step)
+            }
+            Command::Materialized(MaterializedCommand::Create { table, .. }) => {
+                let name = self.session.table_name(&table.name)?;
+                self.check_database(name.database()).await?;
+                let old = materialized::job_of(&self.session, &name).await?;
+                let is_same = old.as_ref().is_some_and(|old| materialized::is_as_declared(old, &table));
+                let command = Command::Materialized(MaterializedCommand::Create {
+                    table,
+                    if_absent: false,
+                    or_alter: true,
+                });
+                let (action, work) = create(command, &self.session);
+                (
+                    "table",
+                    name.to_string(),
+                    if is_same { ("none", Work::Nothing) } else { (old.map_or(action, |_| "update"), work) },
+                )
+            }
+            Command::Materialized(ref history @ MaterializedCommand::CreateHistory { .. }) => {
+                let name = self.session.table_name(history.table().expect("it names one"))?;
+                self.check_database(name.database()).await?;
+                let exists = materialized::job_of(&self.session, &name).await?.is_some();
+                (
+                    "table",
+                    name.to_string(),
+                    if exists { ("none", Work::Nothing) } else { create(command, &self.session) },
+                )
             }
             _ => {
                 return Err(Error::invalid("this statement cannot be applied").with_help(
-                    "the file may hold CREATE DATABASE, CREATE TABLE, CREATE JOB, USE and SET TIME ZONE",
+                    "the file may hold USE, SET TIME ZONE, and the CREATE statements of databases, tables of any kind and jobs",
                 ));
             }
         };
@@ -190,12 +241,18 @@ impl Plan {
     async fn job(
         &mut self,
         name: &str,
-        options: crate::parse::Options,
+        options: Options,
+        timing: Option<Timing>,
         statement: String,
     ) -> Result<(&'static str, Work)> {
         let old = Jobs::new(&self.session.catalog).find(name).await?;
-        let mut job =
-            match define(&mut self.session, name, options.clone(), statement.clone(), old.as_ref()).await {
+        if let Some(timing) = timing {
+            return self.scheduled_job(name, options, timing, statement, old).await;
+        }
+        let job =
+            match define(&mut self.session, name, options.clone(), None, statement.clone(), old.as_ref())
+                .await
+            {
                 Err(error) if error.kind() == ErrorKind::NotFound && old.is_none() => {
                     // Its table is yet to be made, so only its query can be checked.
                     let mut job = Job::default();
@@ -203,15 +260,63 @@ impl Plan {
                     (job.database, job.time_zone) =
                         (self.session.database.clone(), self.session.time_zone().into());
                     drop(self.session.plan_job(&mut job).await);
-                    if self.declares("table", &job.target) { job } else { return Err(error) }
+                    // A job that reads a table of the file cannot be planned at all.
+                    let may_read_new = job.target.is_empty()
+                        && self.steps.iter().any(|step| step.kind == "table" && step.action == "create");
+                    if self.declares("table", &job.target) || may_read_new { job } else { return Err(error) }
                 }
                 job => job?,
             };
+        Ok(self.step_for(job, old))
+    }
+
+    /// The tables and jobs that it names may be made by this file, so it is defined again when its turn comes.
+    async fn scheduled_job(
+        &mut self,
+        name: &str,
+        options: Options,
+        timing: Timing,
+        statement: String,
+        old: Option<Job>,
+    ) -> Result<(&'static str, Work)> {
+        for other in timing.after.iter().filter(|other| !self.declares("job", other)) {
+            Jobs::new(&self.session.catalog)
+                .get(other)
+                .await
+                .map_err(|error| error.with_help("declare it further up"))?;
+        }
+        let mut own = self.session.fork();
+        let defined = match define(
+            &mut own,
+            name,
+            options.clone(),
+            Some(timing.clone()),
+            statement.clone(),
+            old.as_ref(),
+        )
+        .await
+        {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            defined => Some(self.step_for(defined?, old.clone())),
+        };
+        let action = defined.map_or(if old.is_some() { "update" } else { "create" }, |(action, _)| action);
+        let (name, file) = (name.into(), self.file.clone());
+        Ok((
+            action,
+            if action == "none" {
+                Work::Nothing
+            } else {
+                Work::Scheduled(Box::new(Scheduled { session: own, name, options, timing, statement, file }))
+            },
+        ))
+    }
+
+    fn step_for(&self, mut job: Job, old: Option<Job>) -> (&'static str, Work) {
         job.is_stopped &= !std::mem::take(&mut job.has_left_file);
         job.file = Some(self.file.clone());
-        Ok(match old {
+        match old {
             Some(old) if old == job => ("none", Work::Nothing),
             old => (if old.is_some() { "update" } else { "create" }, Work::Job(job)),
-        })
+        }
     }
 }

@@ -2,17 +2,20 @@
 
 mod apply;
 mod plan;
+mod scheduled;
 
 use datafusion::arrow::array::RecordBatch;
-use tarn_service::{Job, Jobs};
+use tarn_catalog::TableName;
+use tarn_service::{Job, JobKind, Jobs};
 use tarn_table::{Error, ErrorKind, Result, same_name};
 
 pub(super) use apply::apply;
+pub(crate) use scheduled::timing;
 
 use super::show::{identifier, string, with_options};
 use super::{done, text_column, unless};
-use crate::parse::{JobCommand, Options, Query, ResetTo, Sql, shown_sql};
-use crate::query::Order;
+use crate::parse::{Insert, JobCommand, Options, Query, ResetTo, Sql, Timing, shown_sql, text_of};
+use crate::query::{Order, Planned};
 use crate::{Outcome, Rows, Session};
 
 const SHOWN: &str = "name, state, phase, source, target, lag, lag_unit, applied, quarantined, last_error";
@@ -21,25 +24,60 @@ impl JobCommand {
     pub(super) async fn run(self, session: &mut Session) -> Result<Outcome> {
         let jobs = Jobs::new(&session.catalog);
         let (verb, job) = match self {
-            Self::Create { name, options, statement, replace, if_absent } => {
+            Self::Create { name, options, timing, statement, replace, if_absent } => {
                 let old = if replace { jobs.find(&name).await? } else { None };
-                let job = define(session, &name, options, statement, old.as_ref()).await?;
+                let job = define(session, &name, options, timing, statement, old.as_ref()).await?;
                 let created = save(session, job).await.map(|()| done(format!("Created job {name}")));
                 return unless(if_absent, ErrorKind::AlreadyExists, created);
             }
-            Self::Alter { name, options, statement } => {
+            Self::Alter { name, options, timing, statement } => {
                 let mut job = jobs.get(&name).await?;
+                if job.kind() == JobKind::Materialized {
+                    return Err(wrong_kind(&job));
+                }
                 for (key, value) in options {
                     job.options.remove(&key);
                     job.options.extend(value.map(|value| (key, value)));
                 }
+                if let Some(timing) = timing {
+                    job.schedule.as_ref().ok_or_else(|| wrong_kind(&job))?;
+                    scheduled::set_timing(session, &mut job, timing).await?;
+                }
                 match statement {
+                    Some(statement) if job.schedule.is_some() => {
+                        (job.statement, job.database, job.views) =
+                            (statement, session.database.clone(), session.views_for_job());
+                        check(session, &mut job).await?
+                    }
                     Some(statement) => {
-                        job = define(session, &name, job.options.clone(), statement, Some(&job)).await?
+                        job = define(session, &name, job.options.clone(), None, statement, Some(&job)).await?
                     }
                     None => check(session, &mut job).await?,
                 }
                 ("Altered", job)
+            }
+            Self::Run(name, range) => {
+                let mut job = jobs.get(&name).await?;
+                let times = jobs
+                    .order_runs(&mut job, range.as_ref().map(|(from, to)| (from.as_str(), to.as_str())))
+                    .await?;
+                return scheduled::ordered(session, job, &times).await;
+            }
+            Self::Resume(name, time) => {
+                let mut job = jobs.get(&name).await?;
+                let times = jobs.order_resumption(&mut job, time.as_deref()).await?;
+                return scheduled::ordered(session, job, &times).await;
+            }
+            Self::ShowRuns(name) => {
+                let (name, shown) = (
+                    string(&jobs.get(&name).await?.name),
+                    "logical_time, state, waiting_for, attempts, steps_done, started, ended, error",
+                );
+                return select(
+                    session,
+                    &format!("{shown} FROM sys.job_runs WHERE job = {name} ORDER BY logical_time"),
+                )
+                .await;
             }
             Self::Start(name) => {
                 let mut job = jobs.get(&name).await?;
@@ -54,6 +92,9 @@ impl JobCommand {
             }
             Self::Reset(name, to) => {
                 let mut job = jobs.get(&name).await?;
+                if job.kind() != JobKind::Stream {
+                    return Err(wrong_kind(&job));
+                }
                 job.requests.resets += 1;
                 job.requests.reset_to = Some(match to {
                     ResetTo::Start(start) => start,
@@ -64,9 +105,15 @@ impl JobCommand {
             }
             Self::Drop { name, if_present } => {
                 let dropped = async {
-                    remove(session, jobs.get(&name).await?)
-                        .await
-                        .map(|()| done(format!("Dropped job {name}")))
+                    let job = jobs.get(&name).await?;
+                    if job.kind() == JobKind::Materialized
+                        && super::materialized::job_of(session, &TableName::parse(&job.target, "")?)
+                            .await?
+                            .is_some()
+                    {
+                        return Err(wrong_kind(&job));
+                    }
+                    remove(session, job).await.map(|()| done(format!("Dropped job {name}")))
                 };
                 return unless(if_present, ErrorKind::NotFound, dropped.await);
             }
@@ -92,9 +139,15 @@ impl JobCommand {
             }
             Self::ShowCreate(name) => {
                 let job = jobs.get(&name).await?;
+                if job.kind() == JobKind::Materialized {
+                    return Ok(Outcome::Rows(Rows::of(
+                        super::materialized::create_statement(session, &job).await?,
+                    )));
+                }
                 let sql = format!(
-                    "CREATE JOB {}{} AS {}",
+                    "CREATE JOB {}{}{} AS {}",
                     identifier(&job.name),
+                    timing(&job).map_or(String::new(), |timing| format!(" {timing}")),
                     with_options(&job.options),
                     shown_sql(&job.statement)
                 );
@@ -109,7 +162,61 @@ impl JobCommand {
     }
 }
 
-async fn select(session: &Session, rest: &str) -> Result<Outcome> {
+fn wrong_kind(job: &Job) -> Error {
+    let help = match job.kind() {
+        JobKind::Materialized => "use ALTER MATERIALIZED TABLE, or DROP MATERIALIZED TABLE",
+        JobKind::Scheduled => "use RUN JOB, RERUN JOB or BACKFILL JOB; to change its kind, drop it first",
+        _ => "to change its kind, drop it first",
+    };
+    Error::invalid(format!(
+        "job {} is of the kind '{}', which does not take that",
+        job.name,
+        job.kind().name()
+    ))
+    .with_help(help)
+}
+
+/// The name of the job that an INSERT stands for, as it does in Flink, if it reads a source that has no end or the script
+/// has asked for streaming.
+pub(super) async fn stream_name(
+    session: &mut Session,
+    insert: &Insert,
+    query: &Planned,
+) -> Result<Option<String>> {
+    let mode = session.script.is_streaming;
+    if insert.overwrite || mode == Some(false) || session.script.step.is_some() {
+        return Ok(None);
+    }
+    for (name, kind) in &query.reads {
+        let is_endless = match session.source(&super::dotted(name)).await?.filter(|_| kind == "source") {
+            Some((_, source)) => source.options.get("connector").is_some_and(|connector| connector != "jdbc"),
+            None => false,
+        };
+        if is_endless || mode == Some(true) && kind != "file" {
+            let own = format!(
+                "{}_from_{}",
+                session.table_name(&insert.table)?.table(),
+                TableName::parse(name, "")?.table()
+            );
+            return Ok(Some(
+                session.script.job_name.take().map_or(own, |name| name.replace(['.', '/', ':'], "_")),
+            ));
+        }
+    }
+    Ok(None)
+}
+
+pub(super) async fn create_stream(session: &mut Session, name: &str, insert: &Insert) -> Result<Outcome> {
+    let options = Options::from_iter(
+        session.script.commit_interval.clone().map(|interval| ("commit-interval".into(), interval)),
+    );
+    let job =
+        define(session, name, options, None, text_of(&[&insert.head[..], &insert.rows.0].concat()), None)
+            .await?;
+    save(session, job).await.map(|()| done(format!("Created job {name}")))
+}
+
+pub(super) async fn select(session: &Session, rest: &str) -> Result<Outcome> {
     let query = Query(Sql::default().text("SELECT").text(rest).0);
     Ok(Outcome::Rows(session.plan(query, Order::AsStored).await?.run().await?))
 }
@@ -127,10 +234,11 @@ pub fn job_filter(table: Option<&str>, topic: Option<&str>) -> String {
 }
 
 /// A checked job, which goes on from the positions of `old`.
-async fn define(
+pub(super) async fn define(
     session: &mut Session,
     name: &str,
     options: Options,
+    timing: Option<Timing>,
     statement: String,
     old: Option<&Job>,
 ) -> Result<Job> {
@@ -143,6 +251,15 @@ async fn define(
     }
     (job.statement, job.options, job.database, job.time_zone) =
         (statement, options, session.database.clone(), session.time_zone().into());
+    job.views = session.views_for_job();
+    if let Some(old) =
+        old.filter(|old| old.kind() != if timing.is_some() { JobKind::Scheduled } else { JobKind::Stream })
+    {
+        return Err(wrong_kind(old));
+    } else if let Some(timing) = timing {
+        scheduled::set_timing(session, &mut job, timing).await?;
+        return check(session, &mut job).await.map(|()| job);
+    }
     check(session, &mut job).await?;
     if let Some(old) = old.filter(|old| !same_name(&old.target, &job.target)) {
         return Err(Error::invalid(format!(
@@ -156,6 +273,9 @@ async fn define(
 
 /// Also notes in it what it reads and writes.
 async fn check(session: &mut Session, job: &mut Job) -> Result<()> {
+    if job.schedule.is_some() {
+        return Box::pin(scheduled::check(session, job)).await;
+    }
     let feed = session.plan_job(job).await?;
     if job.source.is_none() {
         session.warnings.extend(tarn_ingest::check_source(&feed.source)?);
@@ -163,25 +283,39 @@ async fn check(session: &mut Session, job: &mut Job) -> Result<()> {
     feed.check(&session.catalog).await
 }
 
-async fn save(session: &mut Session, job: Job) -> Result<()> {
+pub(super) async fn save(session: &mut Session, job: Job) -> Result<()> {
     let jobs = Jobs::new(&session.catalog);
     let job = jobs.save(job).await?;
-    if !jobs.settle(&job).await? && !job.is_stopped {
+    // A new scheduled job has nothing to show yet, and they come by the thousand.
+    let is_served = if job.revision == 1 && job.schedule.is_some() {
+        jobs.is_served().await?
+    } else {
+        jobs.settle(&job).await?
+    };
+    if !is_served && !job.is_stopped {
         session.warnings.push(format!("job {} runs while tarn serve does on this warehouse", job.name));
     }
     Ok(())
 }
 
-async fn remove(session: &mut Session, job: Job) -> Result<()> {
-    let source = session.source_of(&job).await?;
+pub(super) async fn remove(session: &mut Session, job: Job) -> Result<()> {
+    // A rehearsal must not drop the real job's replication slot.
+    let source = session.source_of(&job).await?.filter(|_| !session.is_rehearsal);
+    let lock = (job.kind() == JobKind::Materialized).then(|| session.refresh_lock(&job));
     let problems = Jobs::new(&session.catalog).remove(job, source.as_ref()).await?;
     session.warnings.extend(problems.iter().map(Error::to_string));
-    Ok(())
+    match lock {
+        Some(lock) => lock.delete().await,
+        None => Ok(()),
+    }
 }
 
 /// Has a job try its quarantined records again.
 pub(super) async fn replay(session: &mut Session, name: &str) -> Result<RecordBatch> {
     let mut job = Jobs::new(&session.catalog).get(name).await?;
+    if job.kind() != JobKind::Stream {
+        return Err(wrong_kind(&job));
+    }
     job.requests.replays += 1;
     let result =
         if job.is_stopped { "replayed when the job is started" } else { "being replayed; see sys.job_log" };

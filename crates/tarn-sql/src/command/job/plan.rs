@@ -1,12 +1,15 @@
 //! From a job's text to what it reads and writes.
 
-use tarn_catalog::Source;
-use tarn_ingest::{Destination, Feed};
-use tarn_service::{Job, Planner};
+use std::collections::BTreeMap;
+
+use tarn_catalog::{Folder, Source, View};
+use tarn_ingest::{Destination, Feed, Monitor};
+use tarn_service::{Attempt, Job, JobKind, Planner};
 use tarn_table::{Error, ErrorKind, Result};
 
 use crate::Session;
 use crate::command::dotted;
+use crate::materialized::Refresher;
 use crate::parse::{Insert, JobBody, Query, Sql, SyncSource};
 
 #[async_trait::async_trait]
@@ -18,17 +21,44 @@ impl Planner for Session {
     async fn source(&self, job: &Job) -> Result<Option<Source>> {
         self.as_in(job)?.source_of(job).await
     }
+
+    async fn keep_fresh(&self, job: &Job, monitor: &Monitor) -> Result<()> {
+        Box::pin(Refresher::new(self, job)?.keep_fresh(monitor)).await
+    }
+
+    async fn run_script(&self, job: &Job, attempt: &Attempt) -> Result<()> {
+        Box::pin(self.attempt(job, attempt)).await
+    }
 }
 
 impl Session {
     /// A job means the same in every session.
-    pub(super) fn as_in(&self, job: &Job) -> Result<Self> {
+    pub(crate) fn as_written_in(&self, job: &Job) -> Result<Self> {
         let mut session = self.fork_in(&job.database, &job.time_zone)?;
-        session.readable_sources.get_or_insert_default();
+        (session.temporary_views, session.readable_sources) = (job.views.clone().into_iter().collect(), None);
         Ok(session)
     }
 
-    pub(super) async fn source_of(&self, job: &Job) -> Result<Option<Source>> {
+    /// As [`Session::as_written_in`], for planning a stream.
+    pub(crate) fn as_in(&self, job: &Job) -> Result<Self> {
+        let mut session = self.as_written_in(job)?;
+        session.readable_sources = Some(self.readable_sources.clone().unwrap_or_default());
+        Ok(session)
+    }
+
+    pub(crate) fn views_for_job(&self) -> BTreeMap<String, View> {
+        self.temporary_views.clone().into_iter().collect()
+    }
+
+    /// Refreshes of one materialized table take turns under it, across processes.
+    pub(crate) fn refresh_lock(&self, job: &Job) -> Folder {
+        self.catalog.own_folder(&format!("jobs/refreshing/{}", job.id))
+    }
+
+    pub(crate) async fn source_of(&self, job: &Job) -> Result<Option<Source>> {
+        if job.kind() != JobKind::Stream {
+            return Ok(None);
+        }
         Ok(match (&job.source, JobBody::parse(&job.statement)?) {
             (Some(name), _) => self.source(&dotted(name)).await?.map(|(_, source)| source),
             (None, JobBody::Sync { source: SyncSource::SpeltOut(options), .. }) => {
@@ -77,10 +107,15 @@ impl Session {
             Query(rows.text("FROM").bracketed(&insert.rows.0).0)
         };
         let query = self.row_query(rows).await?;
-        job.source = Some(query.source.0.to_string());
+        (job.source, job.reads) = (Some(query.source.0.to_string()), query.reads.clone());
         let name = self.table_name(&insert.table)?;
         job.target = name.to_string();
         let (name, table) = (self.catalog.find_table(&name).await?, self.catalog.table(&name).await?);
+        if name == query.source.0 {
+            return Err(Error::invalid(format!("the job would read the rows that it writes to {name}"))
+                .with_help("write another table"));
+        }
+        table.writer()?;
         let constants = || insert.constants.iter().map(|(column, _)| column);
         let others = || {
             table

@@ -34,10 +34,25 @@ struct PaimonTable {
     scan: Scan,
     schema: SchemaRef,
     in_order: bool,
+    /// If the scan is of all its present rows.
+    newest: Option<Table>,
+}
+
+/// The table, if this gives all of its present rows.
+pub(crate) fn newest_rows_of(provider: &dyn TableProvider) -> Option<&Table> {
+    (provider as &dyn std::any::Any).downcast_ref::<PaimonTable>()?.newest.as_ref()
 }
 
 impl Relation {
     pub(crate) fn table(table: &Table, scan: Scan, order: Order, zone: &Zone) -> Self {
+        Self::scanning(table, scan, None, order, zone)
+    }
+
+    pub(crate) fn newest_rows(table: &Table, order: Order, zone: &Zone) -> Self {
+        Self::scanning(table, table.scan(), Some(table.clone()), order, zone)
+    }
+
+    fn scanning(table: &Table, scan: Scan, newest: Option<Table>, order: Order, zone: &Zone) -> Self {
         let schema = zone.label_columns(&table.arrow_schema());
         let in_order = order == Order::AsStored && table.schema().primary_keys.is_empty();
         Self {
@@ -46,6 +61,7 @@ impl Relation {
                 name: table.name().into(),
                 scan,
                 in_order,
+                newest,
             }),
             schema,
         }

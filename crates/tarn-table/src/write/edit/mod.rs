@@ -112,7 +112,26 @@ impl TableEditor {
         self.writer.accept(new, Kinds::Always(kind)).await
     }
 
-    pub async fn commit(mut self) -> Result<Committed> {
+    /// Whatever the merge would say, `old` go and `new` take their keys: event times and delete markers do not count.
+    /// `old` are as for [`TableEditor::delete`].
+    pub async fn force(&mut self, old: RecordBatch, new: RecordBatch) -> Result<()> {
+        let layout = self.table().layout.clone();
+        if !layout.has_key() || matches!(layout.engine, Engine::Deduplicate) && !layout.orders_by_time() {
+            self.delete(old).await?;
+        } else {
+            self.writer.overrules_markers = true;
+            self.old_rows.forget(&prepare::as_stored(&layout, &old)?)?;
+            self.old_rows.forget(&prepare::as_stored(&layout, &new)?)?;
+        }
+        self.writer.accept(new, Kinds::Always(RowKind::Insert)).await
+    }
+
+    pub async fn commit(self) -> Result<Committed> {
+        self.into_writer().await?.commit().await
+    }
+
+    /// Rewrites the files that must be. The writer's commit is that of the edit.
+    pub async fn into_writer(mut self) -> Result<TableWriter> {
         let (rewrites, mut delta) = match self.old_rows.remove(&self.writer.staging, self.base.as_ref()).await
         {
             Ok(removed) => removed,
@@ -126,7 +145,7 @@ impl TableEditor {
         self.writer.delta = delta;
         self.writer.replacement =
             Some(Replacement { removal: Removal::Files(rewrites), base: Some(self.base) });
-        self.writer.commit().await
+        Ok(self.writer)
     }
 
     pub async fn abort(self) {

@@ -30,6 +30,7 @@ pub(super) struct OldRows {
     partitions: BTreeSet<BinaryRow>,
     ranges: Vec<Range>,
     keys: Option<KeySet>,
+    leaves_markers: bool,
 }
 
 #[derive(Clone)]
@@ -62,6 +63,7 @@ impl OldRows {
             identity,
             converter,
             rows: HashMap::new(),
+            leaves_markers: true,
             partitions: BTreeSet::new(),
             keys: layout.has_key().then(|| KeySet::new(layout)).transpose()?,
         })
@@ -71,6 +73,14 @@ impl OldRows {
         Ok(self.converter.convert_columns(
             &self.identity.iter().map(|column| chunk.array(&self.layout, *column)).collect::<Vec<_>>(),
         )?)
+    }
+
+    /// Removes all that the files hold of these keys, and leaves nothing to beat a later write.
+    pub(super) fn forget(&mut self, chunk: &Chunk) -> Result<()> {
+        self.leaves_markers = false;
+        let is_new =
+            self.identities(chunk)?.iter().map(|identity| !self.rows.contains_key(identity.data())).collect();
+        self.add(&chunk.clone().keep(&is_new)?, true)
     }
 
     pub(super) fn add(&mut self, chunk: &Chunk, remove: bool) -> Result<()> {
@@ -164,7 +174,7 @@ impl OldRows {
     ) -> Result<(Vec<DataFile>, Vec<DataFile>)> {
         let layout = &self.layout;
         let mut markers = DataWriter::new(staging, &bucket.id, 0, FileSource::Append);
-        if layout.keeps_group_markers() {
+        if self.leaves_markers && layout.keeps_group_markers() {
             let highest = bucket.files.iter().map(|file| file.max_sequence).max();
             let number = crate::write::sequence::next(highest, Some(staging.table.runtime.now_millis()));
             self.write_deletes(bucket, keys, &mut markers, Some(number)).await?;

@@ -148,6 +148,18 @@ impl Jdbc {
         }
     }
 
+    pub(super) async fn read_once(&self, decoding: &mut super::once::Decoding<'_>) -> Result<()> {
+        let (mut client, sql) = (self.connect().await?, format!("SELECT * FROM {}", self.relation));
+        let (mut rows, mut columns) = (client.rows(&sql), Vec::new());
+        while let Some(row) = rows.try_next().await? {
+            if columns.is_empty() {
+                columns = decoding.fields().iter().map(|field| find(&row, field)).collect::<Result<_>>()?;
+            }
+            decoding.add(&columns, &row).await?;
+        }
+        Ok(())
+    }
+
     async fn connect(&self) -> Result<Client> {
         Ok(match &self.server {
             Server::Native(endpoint) if endpoint.vendor == Vendor::Postgres => {

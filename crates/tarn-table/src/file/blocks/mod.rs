@@ -1,5 +1,7 @@
 //! A data file as blocks of rows, whose columns are decoded into the cache as they are needed.
 
+mod among;
+
 use std::cmp::Ordering;
 use std::sync::{Arc, OnceLock};
 
@@ -7,9 +9,8 @@ use arrow::array::{Array, ArrayRef};
 use object_store::path::Path;
 use tarn_format::{DataFile, DataType};
 
-use super::Key;
-use crate::file::{FileReader, PAGE_ROWS, ReadRequest};
-use crate::merge::{Chunk, Sequence, gather_rows};
+use super::{FileReader, PAGE_ROWS, ReadRequest};
+use crate::merge::{Chunk, Pick, Sequence, gather_rows};
 use crate::metadata::BucketId;
 use crate::{Error, Result, Table, datum_at};
 
@@ -17,6 +18,12 @@ use crate::{Error, Result, Table, datum_at};
 const FIRST_KEYS: u64 = 1 << 62;
 const KEYS: u64 = 2 << 62;
 const COLUMNS: u64 = 3 << 62;
+
+/// Set beside those for the large blocks, in which many keys are sought at once.
+const LARGE: u64 = 1 << 61;
+const LARGE_ROWS: usize = 16 * PAGE_ROWS;
+
+pub(crate) type Key = Vec<Option<tarn_format::Datum>>;
 
 /// Of each block that a search has passed.
 struct FirstKeys(Vec<OnceLock<Key>>);
@@ -30,17 +37,19 @@ struct Keys {
 /// With the type that it was read as, which an `ALTER` may have changed since.
 struct Column(DataType, Option<ArrayRef>);
 
-pub(super) struct Position {
+pub(crate) struct Position {
     block: u64,
     row: usize,
     keys: Arc<Keys>,
 }
 
-pub(super) struct Blocks<'a> {
+pub(crate) struct Blocks<'a> {
     table: &'a Table,
     bucket: &'a BucketId,
     file: &'a DataFile,
     path: Path,
+    /// In a block.
+    rows: usize,
 }
 
 fn bytes_of<'a>(columns: impl IntoIterator<Item = &'a Option<ArrayRef>>) -> usize {
@@ -72,13 +81,21 @@ impl Keys {
 }
 
 impl<'a> Blocks<'a> {
-    pub(super) fn of(table: &'a Table, bucket: &'a BucketId, file: &'a DataFile) -> Result<Self> {
-        Ok(Self { table, bucket, file, path: table.data_path(bucket, file)? })
+    pub(crate) fn of(table: &'a Table, bucket: &'a BucketId, file: &'a DataFile) -> Result<Self> {
+        Ok(Self { table, bucket, file, path: table.data_path(bucket, file)?, rows: PAGE_ROWS })
     }
 
-    pub(super) async fn position(&self, key: &Key) -> Result<Option<Position>> {
-        let (cache, count) =
-            (&self.table.runtime.cache, self.file.row_count.div_ceil(PAGE_ROWS as u64) as usize);
+    fn count(&self) -> u64 {
+        self.file.row_count.div_ceil(self.rows as u64)
+    }
+
+    /// Its number among the file's parts in the cache.
+    fn part(&self, kind: u64, block: u64) -> u64 {
+        kind | if self.rows == PAGE_ROWS { block } else { LARGE | block }
+    }
+
+    pub(crate) async fn position(&self, key: &Key) -> Result<Option<Position>> {
+        let (cache, count) = (&self.table.runtime.cache, self.count() as usize);
         let firsts = cache.get_part(&self.path, FIRST_KEYS).unwrap_or_else(|| {
             cache.put_part(&self.path, FIRST_KEYS, FirstKeys(vec![OnceLock::new(); count]), 200 * count)
         });
@@ -100,44 +117,50 @@ impl<'a> Blocks<'a> {
 
     async fn keys(&self, block: u64) -> Result<Arc<Keys>> {
         let (cache, key) = (&self.table.runtime.cache, &self.table.layout.key);
-        if let Some(keys) = cache.get_part(&self.path, KEYS | block) {
+        if let Some(keys) = cache.get_part(&self.path, self.part(KEYS, block)) {
             return Ok(keys);
         }
         let mut facts = Box::pin(self.read(block, key.clone(), true)).await?;
         let columns: Vec<_> = key.iter().map(|column| facts.columns[*column].take()).collect();
         let beside = if matches!(facts.sequence, Sequence::PerRow(_)) { 9 } else { 1 };
         let bytes = bytes_of(&columns) + beside * facts.rows;
-        Ok(cache.put_part(&self.path, KEYS | block, Keys { columns, facts }, bytes))
+        Ok(cache.put_part(&self.path, self.part(KEYS, block), Keys { columns, facts }, bytes))
     }
 
     /// With these columns, and the key's.
-    pub(super) async fn row(
+    pub(crate) async fn row(
         &self,
         Position { block, row, keys }: &Position,
         columns: &[usize],
     ) -> Result<Chunk> {
+        Ok(self.block(*block, keys, columns).await?.slice(*row, 1))
+    }
+
+    async fn block(&self, block: u64, keys: &Keys, columns: &[usize]) -> Result<Chunk> {
         let (cache, layout) = (&self.table.runtime.cache, &self.table.layout);
-        let one = |array: &Option<ArrayRef>| array.as_ref().map(|array| array.slice(*row, 1));
-        let part = |column: usize| COLUMNS | u64::from(layout.schema.fields[column].id as u32) << 30 | block;
-        let mut chunk = Chunk {
-            columns: vec![None; layout.width()],
-            level: self.file.level,
-            ..keys.facts.slice(*row, 1)
+        let part = |column: usize| {
+            self.part(COLUMNS | u64::from(layout.schema.fields[column].id as u32) << 29, block)
         };
+        let mut chunk =
+            Chunk { columns: vec![None; layout.width()], level: self.file.level, ..keys.facts.clone() };
         let mut missing = Vec::new();
-        layout.key.iter().zip(&keys.columns).for_each(|(column, array)| chunk.columns[*column] = one(array));
+        layout
+            .key
+            .iter()
+            .zip(&keys.columns)
+            .for_each(|(column, array)| chunk.columns[*column].clone_from(array));
         for column in columns.iter().copied().filter(|column| !layout.key.contains(column)) {
             match cache.get_part::<Column>(&self.path, part(column)) {
                 Some(cached) if cached.0 == layout.schema.fields[column].data_type => {
-                    chunk.columns[column] = one(&cached.1)
+                    chunk.columns[column].clone_from(&cached.1)
                 }
                 _ => missing.push(column),
             }
         }
         if !missing.is_empty() {
-            let read = Box::pin(self.read(*block, missing.clone(), false)).await?;
+            let read = Box::pin(self.read(block, missing.clone(), false)).await?;
             for (column, array) in missing.into_iter().map(|column| (column, &read.columns[column])) {
-                chunk.columns[column] = one(array);
+                chunk.columns[column].clone_from(array);
                 let decoded = Column(layout.schema.fields[column].data_type.clone(), array.clone());
                 cache.put_part(&self.path, part(column), decoded, bytes_of([array]));
             }
@@ -146,12 +169,12 @@ impl<'a> Blocks<'a> {
     }
 
     async fn read(&self, block: u64, columns: Vec<usize>, with_sequence: bool) -> Result<Chunk> {
-        let rows = block * PAGE_ROWS as u64..self.file.row_count.min((block + 1) * PAGE_ROWS as u64);
+        let rows = block * self.rows as u64..self.file.row_count.min((block + 1) * self.rows as u64);
         let request = ReadRequest {
             columns,
             with_sequence,
             rows: Some(rows.clone()),
-            chunk_rows: PAGE_ROWS,
+            chunk_rows: self.rows,
             ..ReadRequest::default()
         };
         let (mut reader, mut parts) =
@@ -159,24 +182,36 @@ impl<'a> Blocks<'a> {
         while let Some(part) = reader.next().await? {
             parts.extend((part.rows > 0).then_some(part));
         }
-        let picks: Vec<_> = parts
-            .iter()
-            .enumerate()
-            .flat_map(|(part, chunk)| (0..chunk.rows).map(move |row| (part, row)))
-            .collect();
-        if picks.is_empty() || picks.len() as u64 != rows.end - rows.start {
+        if parts.is_empty() || parts.iter().map(|part| part.rows as u64).sum::<u64>() != rows.end - rows.start
+        {
             return Err(Error::corrupt(reader.name(), "it has other rows than its manifest gives"));
         }
         let join = move || match &parts[..] {
             [only] => Ok(only.clone()),
-            _ => Ok(Chunk {
-                sequence: Sequence::PerRow(
-                    picks.iter().map(|(part, row)| parts[*part].sequence_number(*row)).collect(),
+            _ => picked(
+                &parts,
+                &Vec::from_iter(
+                    parts
+                        .iter()
+                        .enumerate()
+                        .flat_map(|(part, chunk)| (0..chunk.rows).map(move |row| (part, row))),
                 ),
-                kinds: Some(picks.iter().map(|(part, row)| parts[*part].kind(*row)).collect()),
-                ..gather_rows(&parts, &picks)?
-            }),
+            ),
         };
         self.table.runtime.compute(move || join().map(Chunk::without_unused_text)).await
     }
+}
+
+/// With their kinds and sequence numbers.
+fn picked(parts: &[Chunk], picks: &[Pick]) -> Result<Chunk> {
+    let numbers = Vec::from_iter(picks.iter().map(|(part, row)| parts[*part].sequence_number(*row)));
+    let sequence = match numbers.first() {
+        Some(first) if numbers.iter().all(|number| number == first) => Sequence::Same(*first),
+        _ => Sequence::PerRow(numbers.into()),
+    };
+    let kinds = parts
+        .iter()
+        .any(|part| part.kinds.is_some())
+        .then(|| picks.iter().map(|(part, row)| parts[*part].kind(*row)).collect());
+    Ok(Chunk { sequence, kinds, ..gather_rows(parts, picks)? })
 }

@@ -3,8 +3,6 @@
 //! A scan plans, and decodes a page of each column. This searches keys in memory, slices out the rows that it
 //! finds, and merges just those. It pays only while the columns fit in the cache, so otherwise it scans.
 
-mod blocks;
-
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
@@ -14,12 +12,10 @@ use tarn_format::{BinaryRow, DataFile, Datum, Snapshot, TypeKind};
 
 use super::Scan;
 use super::plan::{bucket_matches, key_hashes};
+use crate::file::{Blocks, Key};
 use crate::merge::{Comparators, Folded, Section, Source, Ties, Window, key_range};
 use crate::metadata::BucketId;
 use crate::{Result, Table};
-use blocks::Blocks;
-
-type Key = Vec<Option<Datum>>;
 
 /// One partition's files in one snapshot.
 struct Directory {
@@ -79,7 +75,7 @@ impl Scan {
         let columns =
             [self.columns(), layout.lifetime.as_ref().map(|lifetime| lifetime.columns()).unwrap_or_default()]
                 .concat();
-        let Some(snapshot) = snapshot.filter(|snapshot| self.fits_in_cache(snapshot, &columns)) else {
+        let Some(snapshot) = snapshot.filter(|snapshot| table.fits_in_cache(snapshot, &columns)) else {
             return Ok(None);
         };
         if !table.vectors(Some(&snapshot)).await?.is_empty() {
@@ -118,22 +114,22 @@ impl Scan {
         }
         Ok(Some(batches))
     }
+}
 
-    /// By an estimate, in which text is short.
-    fn fits_in_cache(&self, snapshot: &Snapshot, columns: &[usize]) -> bool {
-        let layout = &self.table.layout;
+impl Table {
+    /// Whether these columns would, decoded. By an estimate, in which text is short.
+    pub(crate) fn fits_in_cache(&self, snapshot: &Snapshot, columns: &[usize]) -> bool {
+        let layout = &self.layout;
         let width = |column: &usize| match layout.kind(*column) {
             kind if kind.is_nested() => 128,
             TypeKind::Binary(_) | TypeKind::VarBinary(_) => 64,
             _ => layout.arrow.field(*column).data_type().primitive_width().unwrap_or(28),
         };
         let (row_bytes, room) =
-            (columns.iter().map(width).sum::<usize>(), self.table.runtime.cache.capacity() / 4 * 3);
+            (columns.iter().map(width).sum::<usize>(), self.runtime.cache.capacity() / 4 * 3);
         snapshot.total_record_count.is_some_and(|rows| (rows as u64).saturating_mul(row_bytes as u64) < room)
     }
-}
 
-impl Table {
     /// It is cached under the names of both the snapshot's lists, since an erasure may change only one.
     async fn directory(&self, snapshot: &Snapshot, partition: &BinaryRow) -> Result<Arc<Directory>> {
         let path = self.manifest_path(&snapshot.delta_manifest_list)?;

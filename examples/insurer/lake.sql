@@ -32,7 +32,7 @@ INSERT OVERWRITE mart.sales_batch
 SELECT agent, status, count(*), sum(CAST(premium AS DECIMAL(12, 2)))
 FROM (SELECT after.agent_id AS agent_id, after.status AS status, after.premium AS premium,
              row_number() OVER (PARTITION BY after.company, after.policy_no ORDER BY after.changed DESC) AS n
-      FROM 'in/policy')
+      FROM 'in/policy') latest
 JOIN dw.agent USING (agent_id)
 WHERE n = 1
 GROUP BY agent, status;

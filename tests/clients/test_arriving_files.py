@@ -146,3 +146,14 @@ def test_a_header_below_a_title_still_names_the_columns(server, inbox):
     feed(server, "first STRING, last STRING", files(inbox, **{"csv.field-delimiter": ","}))
     job(server, applied=1, quarantined=1)
     assert server.sql("SELECT first, last FROM t") == [["Ann", "Lee"]]
+
+
+def test_values_that_are_names_of_columns_make_no_header(server, inbox):
+    (inbox / "a.csv").write_text("1,size,large\n2,value,name\n3,colour,red\n")
+    feed(server, "id INT, name STRING, `value` STRING", files(inbox))
+    job(server, applied=3, quarantined=0)
+    assert server.sql("SELECT * FROM t ORDER BY id") == [
+        [1, "size", "large"],
+        [2, "value", "name"],
+        [3, "colour", "red"],
+    ]

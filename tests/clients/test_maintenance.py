@@ -10,10 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from jobs import ROWS, SUMS, arrive, becomes, feed, files, job, spelt
+from server import ENDLESS
 from tools import TARN, eventually, installed, java
 
 KEYED = "(id INT PRIMARY KEY, v INT) WITH ('bucket' = '1'{})"
 HEALTH = "SELECT {} FROM sys.table_health WHERE table_name = 't'"
+TEND_HUGE = "ALTER TABLE huge SET ('tarn.maintenance' = 'reads', 'num-sorted-run.compaction-trigger' = '2')"
 
 
 def pile_up(server, commits, table="t"):
@@ -61,7 +63,7 @@ def test_tags_consumers_manifests_and_orphans_go_when_they_are_due(server):
     }
     server.sql(f"CREATE TABLE t (id INT, v INT) WITH {spelt(options)}; INSERT INTO t VALUES (9, 9)")
     server.sql("CALL sys.reset_consumer('t', 'gone', 1); CALL sys.reset_consumer('t', 'slow', 1)")
-    server.sql("CALL sys.create_tag('t', 'kept'); CALL sys.create_tag('t', 'brief', time_retained => '1 s')")
+    server.sql("CALL sys.create_tag('t', 'kept')")
     pile_up(server, 70)
     folder, long_ago = Path(server.warehouse, "default.db/t"), (time.time() - 7200,) * 2
     old, young = (folder / f"bucket-0/data-{name}-0.parquet" for name in ["old", "young"])
@@ -74,6 +76,7 @@ def test_tags_consumers_manifests_and_orphans_go_when_they_are_due(server):
     stamp.write_text(json.dumps(json.loads(stamp.read_text()) | {"timeMillis": int(long_ago[0] * 1000)}))
     server.kill()
     server.start()
+    server.sql("CALL sys.create_tag('t', 'brief', time_retained => '1 s')")
     server.sql("ALTER TABLE t SET ('manifest.merge-min-count' = '30', 'tarn.maintenance.orphan-age' = '1 h')")
     done = (
         "SELECT DISTINCT task FROM sys.tasks WHERE state = 'succeeded' AND task NOT LIKE '%small%' ORDER BY 1"
@@ -112,20 +115,28 @@ def test_the_manuals_statements_run_as_written(serve, receiver):
 def test_eight_writers_lose_nothing_to_compaction_and_clustering(server):
     server.sql(f"CREATE TABLE t {SUMS}")
     server.sql("CREATE TABLE log (id INT, n INT) WITH ('clustering.columns' = 'n')")
+    # Every file counts as large here, so it is clustered and not merged.
+    server.sql(
+        "CREATE TABLE large (id INT, n INT) WITH ('clustering.columns' = 'n', 'target-file-size' = '256 b')"
+    )
 
     def write(writer):
         for n in range(50):
-            server.sql(f"INSERT INTO t VALUES ({n}, 1); INSERT INTO log VALUES ({writer}, {n})")
+            server.sql(f"INSERT INTO t VALUES ({n}, 1)")
+            server.sql(";".join(f"INSERT INTO {name} VALUES ({writer}, {n})" for name in ("log", "large")))
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(write, range(8)))
     assert server.sql(ROWS) == [[n, 8] for n in range(50)]
-    assert server.sql("SELECT count(*), count(DISTINCT id * 50 + n) FROM log") == [[400, 400]]
-    done = "SELECT DISTINCT task FROM sys.tasks WHERE snapshot_id > 0 ORDER BY 1"
-    becomes(server, done, [["merge_small_files"], ["minor_compaction"]])
-    becomes(
-        server, "SELECT unclustered_bytes < bytes FROM sys.table_health WHERE table_name = 'log'", [[True]]
+    done = (
+        "SELECT DISTINCT task FROM sys.tasks WHERE snapshot_id > 0 AND task <> 'merge_manifests' ORDER BY 1"
     )
+    becomes(server, done, [["cluster"], ["merge_small_files"], ["minor_compaction"]])
+    health = "SELECT {} FROM sys.table_health WHERE table_name = '{}'"
+    becomes(server, health.format("unclustered_bytes < bytes", "log"), [[True]])
+    becomes(server, health.format("unclustered_bytes", "large"), [[0]])
+    for name in ("log", "large"):
+        assert server.sql(f"SELECT count(*), count(DISTINCT id * 50 + n) FROM {name}") == [[400, 400]]
 
 
 def test_the_plan_says_why_a_table_waits_and_each_level_of_policy_counts(serve, tmp_path):
@@ -192,24 +203,47 @@ def test_a_command_is_retried_survives_a_crash_and_gets_names_as_they_are(serve,
     assert server.sql(f"SELECT count(*) FROM `{name}$files`") == [[1]]
 
 
-def test_a_huge_rewrite_keeps_no_small_table_waiting(serve):
-    server = serve("--maintenance-io", "1MB")
+def load_huge(server):
+    """Three runs of 20 MB, which nothing merges until `TEND_HUGE`."""
     huge = Path(server.folder / "huge.csv")
     huge.write_text("id,v\n" + "".join(f"{n},{os.urandom(2000).hex()}\n" for n in range(5000)))
     options = "'bucket' = '1', 'write-only' = 'true', 'file.compression' = 'none'"
     server.sql(
         f"CREATE TABLE huge (id INT PRIMARY KEY, v STRING) WITH ({options}, 'tarn.maintenance' = 'off')"
     )
+    server.sql(f"INSERT INTO huge SELECT * FROM '{huge}';" * 3)
+
+
+def test_a_heavy_task_gives_way_to_queries(serve):
+    server = serve(variables={"RAYON_NUM_THREADS": "1"})
+    load_huge(server)
+    state = "SELECT state FROM sys.tasks WHERE table_name = 'huge'"
+    with ThreadPoolExecutor() as pool:
+        for _ in range(2):
+            pool.submit(server.refusal, ENDLESS, 409)
+        queries = server.running(2)
+        try:
+            # The load is an average over some seconds.
+            time.sleep(6)
+            server.sql(TEND_HUGE)
+            waits(server, "queries and ingestion are using the cores", "huge")
+            assert server.sql(state) == [["queued"]]
+        finally:
+            for query in queries:
+                server.sql(f"CALL sys.cancel_query({query['id']})")
+    becomes(server, state, [["succeeded"]])
+
+
+def test_a_huge_rewrite_keeps_no_small_table_waiting(serve):
+    server = serve("--maintenance-io", "1MB")
+    load_huge(server)
     names = [f"t{n}" for n in range(50)]
     server.sql("CREATE DATABASE small WITH ('tarn.maintenance' = 'off')")
     eager = ", 'write-only' = 'true', 'num-sorted-run.compaction-trigger' = '2'"
     for name in names:
         server.sql(f"CREATE TABLE small.{name} {KEYED.format(eager)}")
         pile_up(server, 3, f"small.{name}")
-    server.sql(f"INSERT INTO huge SELECT * FROM '{huge}';" * 3)
-    server.sql(
-        "ALTER TABLE huge SET ('tarn.maintenance' = 'reads', 'num-sorted-run.compaction-trigger' = '2')"
-    )
+    server.sql(TEND_HUGE)
     state = "SELECT state FROM sys.tasks WHERE table_name = 'huge'"
     becomes(server, state, [["running"]])
     server.sql("ALTER DATABASE small RESET ('tarn.maintenance')")

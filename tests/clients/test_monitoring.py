@@ -44,6 +44,14 @@ def test_metrics_pass_promtool_and_count_what_happened(serve, inbox):
     assert server.sql("SELECT min(value) > 1e6 FROM sys.metric_history WHERE name LIKE '%resident%'") == [
         [True]
     ]
+
+    def statements():
+        counted = 'tarn_statements_total{protocol="http",result="succeeded"} '
+        return int(server.call("GET", "/metrics").text.split(counted)[1].split()[0])
+
+    before = statements()
+    server.get("tables/default/t/row", id=1)
+    assert statements() == before + 1
     server.sql("DROP JOB t; DROP TABLE t")
     eventually(lambda: '"default.t"' not in server.call("GET", "/metrics").text)
     server.kill()

@@ -11,11 +11,14 @@ mod schedule;
 mod template;
 mod webhook;
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use chrono::{DateTime, SecondsFormat};
+use futures::FutureExt;
 use tarn_catalog::Catalog;
-use tarn_table::Result;
+use tarn_table::{Error, ErrorKind, Result};
 use tokio_util::sync::CancellationToken;
 
 pub use alerts::{
@@ -67,6 +70,17 @@ impl Services {
 fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     // A bug in one task must not end all maintenance and alerting with it.
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Turns a panic into an error that names `what`.
+async fn surviving_bugs<T>(what: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let outcome = AssertUnwindSafe(work).catch_unwind().await;
+    outcome
+        .unwrap_or_else(|_| Err(Error::new(ErrorKind::Internal, format!("{what} failed on a bug in Tarn"))))
+}
+
+fn time_text(millis: i64) -> String {
+    DateTime::from_timestamp_millis(millis).unwrap_or_default().to_rfc3339_opts(SecondsFormat::Millis, true)
 }
 
 /// The pause after so many failures in a row: `first`, doubled each time, up to `longest`.

@@ -23,18 +23,24 @@ pub(super) fn read(
     let (mut header, mut record) = (Vec::new(), Record::default());
     let is_declared =
         |field: &[u8]| declared.iter().any(|name| same_name(name, String::from_utf8_lossy(field).trim()));
-    let mut is_assumed = false;
+    let (mut is_assumed, mut has_had_full_row) = (false, false);
     while rows.next(line)? {
         // What passed for the first row of a file with no header may have been a title.
         let may_be_header = header.is_empty() || is_assumed && *line <= MAX_TITLE_LINES;
         if may_be_header && rows.fields.last().is_some_and(|(end, _)| *end > 0) {
             let starts = [0].into_iter().chain(rows.fields.iter().map(|(end, _)| *end));
             let fields = starts.zip(&rows.fields).map(|(start, (end, _))| &rows.buffer[start..*end]);
+            let filled = fields.clone().filter(|field| !field.trim_ascii().is_empty()).count();
+            let fits = rows.fields.len() == declared.len();
             match fields.filter(|field| is_declared(field)).count() {
                 0 if header.is_empty() => (header, is_assumed) = (declared.into(), !declared.is_empty()),
-                2.. if is_assumed => (header, is_assumed) = (Vec::new(), false),
+                // Below a row of data, values that happen to be the names of columns are data too.
+                named @ 2.. if is_assumed && (named == filled || !fits || !has_had_full_row) => {
+                    (header, is_assumed) = (Vec::new(), false)
+                }
                 _ => {}
             }
+            has_had_full_row |= fits && 2 * filled > declared.len();
         }
         match rows.interpret(&mut header, &mut record) {
             Ok(true) => sink(&Event::plain(*line, Action::Insert(&record)))?,

@@ -202,19 +202,23 @@ impl Engine {
         self.start(caller, work, future)?.outcome().await
     }
 
-    /// Runs a look-up on the caller's task. It is too short to be worth listing, and its caller counts it.
+    /// Runs a look-up on the caller's task. It is too short to be worth listing. `None` means that it was no look-up.
     pub(crate) async fn look_up<T>(
         &self,
         caller: &Caller,
-        future: impl Future<Output = Result<T>>,
-    ) -> Result<T> {
+        future: impl Future<Output = Result<Option<T>>>,
+    ) -> Result<Option<T>> {
         self.check_open()?;
+        let (limit, arrived) = (caller.timeout.unwrap_or(self.query_timeout), Instant::now());
         let in_turn = async {
             let _slot = self.look_ups.enter(self.query_timeout).await?;
             future.await
         };
-        self.until_stopped(&caller.cancel, Some(caller.timeout.unwrap_or(self.query_timeout)), false, in_turn)
-            .await
+        let outcome = self.until_stopped(&caller.cancel, Some(limit), false, in_turn).await;
+        if !matches!(outcome, Ok(None)) {
+            self.services.metrics.count_statement(caller.protocol, outcome.as_ref().err(), arrived.elapsed());
+        }
+        outcome
     }
 
     async fn until_stopped<T>(

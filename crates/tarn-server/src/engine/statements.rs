@@ -104,16 +104,9 @@ impl Engine {
                 let Some(rows) = session.look_up(&statement).await? else { return Ok(None) };
                 Ok(Some(Batches::of(rows.schema(), rows.try_collect().await?)))
             };
-            let arrived = std::time::Instant::now();
-            if let Some(found) = self.look_up(caller, Box::pin(whole)).await.transpose() {
-                self.services.metrics.count_statement(
-                    caller.protocol,
-                    found.as_ref().err(),
-                    arrived.elapsed(),
-                );
-                let answer = Answer::Rows(found?);
+            if let Some(found) = self.look_up(caller, Box::pin(whole)).await? {
                 return Ok(Reply {
-                    answer,
+                    answer: Answer::Rows(found),
                     warnings: Vec::new(),
                     action: "select".into(),
                     effect: Effect::Reads,

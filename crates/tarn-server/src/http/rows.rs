@@ -48,9 +48,9 @@ pub(super) async fn look_up(
         let mut object = Vec::new();
         let mut writer = RowWriter::new(&mut object, OutputFormat::JsonLines, scan.schema()?)?;
         scan.look_up().await?.iter().try_for_each(|batch| writer.write(batch))?;
-        writer.finish().map(|()| object)
+        writer.finish().map(|()| Some(object))
     };
-    let object = api.engine.look_up(&caller, Box::pin(find)).await?;
+    let object = api.engine.look_up(&caller, Box::pin(find)).await?.unwrap_or_default();
     if object.is_empty() {
         return Err(Error::new(ErrorKind::NotFound, format!("{name} has no row with this key")).into());
     }

@@ -1,11 +1,9 @@
 //! The loop that checks rules, runs remedies, starts deliveries and stores what has changed.
 
 use std::collections::BTreeSet;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
 use tarn_table::{Error, ErrorKind, Result};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
@@ -13,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::rule::Verdict;
 use super::{Alerts, BuiltIns, Rule, SqlRunner, State};
+use crate::surviving_bugs;
 
 const TICK: Duration = Duration::from_millis(250);
 const LONGEST_CHECK: Duration = Duration::from_secs(60);
@@ -32,11 +31,6 @@ enum Ended {
     Check(Box<Rule>, Verdict),
     Remedy(i64, Result<()>),
     Delivery,
-}
-
-pub(super) async fn surviving_bugs<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let outcome = AssertUnwindSafe(work).catch_unwind().await;
-    outcome.unwrap_or_else(|_| Err(Error::new(ErrorKind::Internal, "it failed on a bug in Tarn")))
 }
 
 impl Alerts {
@@ -124,7 +118,7 @@ impl Alerts {
                     error: Some(error.message().into()),
                     ..Verdict::default()
                 };
-                let verdict = timeout(LONGEST_CHECK, surviving_bugs(check))
+                let verdict = timeout(LONGEST_CHECK, surviving_bugs("the check", check))
                     .await
                     .unwrap_or_else(too_slow)
                     .unwrap_or_else(failed);
@@ -146,7 +140,7 @@ impl Alerts {
             {
                 let (rule, id, labels, sql) = (rule.clone(), alert.id, alert.labels.clone(), sql.clone());
                 started.tasks.spawn(async move {
-                    let outcome = surviving_bugs(sql.remedy(&rule, &labels)).await;
+                    let outcome = surviving_bugs("the remedy", sql.remedy(&rule, &labels)).await;
                     if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Busy) {
                         sleep(Duration::from_secs(10)).await;
                     }

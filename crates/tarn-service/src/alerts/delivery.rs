@@ -3,25 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::{DateTime, SecondsFormat};
 use serde_json::{Value, json};
 use tarn_table::{Error, ErrorKind, Result};
 use tokio::time::Instant;
 
 use super::book::{Book, Notice};
-use super::checking::surviving_bugs;
 use super::{Alert, AlertState, Alerts, Channel, ChannelStatus, State, chat, find, mail};
-use crate::{WebClient, back_off};
+use crate::{WebClient, back_off, surviving_bugs, time_text};
 
 const NOTICES_AT_ONCE: usize = 200;
 /// Alertmanager takes an alert for resolved unless it hears of it again. It is given four such intervals.
 const REMINDER: Duration = Duration::from_secs(60);
 /// The chat services take 20 messages a minute.
 const CHAT_PAUSE: Duration = Duration::from_secs(3);
-
-pub(super) fn time_text(millis: i64) -> String {
-    DateTime::from_timestamp_millis(millis).unwrap_or_default().to_rfc3339_opts(SecondsFormat::Millis, true)
-}
 
 impl Alerts {
     /// The attempt that is due, if one is.
@@ -57,7 +51,9 @@ impl Alerts {
         status.is_sending = true;
         let (alerts, channel, mut client) = (self.clone(), channel.clone(), status.client.clone());
         Some(async move {
-            let outcome = surviving_bugs(send(&channel, &mut client, &notices, alerts.now_millis())).await;
+            let outcome =
+                surviving_bugs("the delivery", send(&channel, &mut client, &notices, alerts.now_millis()))
+                    .await;
             alerts.metrics.count_delivery(&channel.name, outcome.is_ok());
             let State { channels, book, .. } = &mut *alerts.state();
             if outcome.is_ok() && !is_reminder {

@@ -14,8 +14,8 @@ use tarn_table::{Error, Result};
 
 use super::channel::Address;
 use super::chat::headline;
-use super::delivery::time_text;
 use super::{Alert, AlertState, Channel};
+use crate::time_text;
 
 fn envelope(channel: &Channel) -> Result<MessageBuilder> {
     let mailbox = |text: &String| {

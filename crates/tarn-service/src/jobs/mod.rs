@@ -5,13 +5,11 @@ mod status;
 mod store;
 
 use std::collections::BTreeMap;
-use std::panic::AssertUnwindSafe;
 
-use futures::FutureExt;
 use serde::{Deserialize, Serialize};
 use tarn_catalog::{Source, View};
 use tarn_ingest::{Destination, Feed, Monitor, Requests};
-use tarn_table::{Error, ErrorKind, Result};
+use tarn_table::{Error, Result};
 use tokio::sync::Notify;
 
 use crate::schedule::{Attempt, Order, Schedule};
@@ -111,8 +109,8 @@ pub trait Planner: Send + Sync {
 }
 
 /// The work of one task, which says when it has ended.
-pub(crate) async fn surviving_bugs(work: impl Future<Output = Result<()>>, ended: &Notify) -> Result<()> {
-    let outcome = AssertUnwindSafe(work).catch_unwind().await;
+pub(crate) async fn supervised(work: impl Future<Output = Result<()>>, ended: &Notify) -> Result<()> {
+    let outcome = crate::surviving_bugs("the job", work).await;
     ended.notify_one();
-    outcome.unwrap_or_else(|_| Err(Error::new(ErrorKind::Internal, "the job failed on a bug in Tarn")))
+    outcome
 }

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::status::{Board, LEASE_MILLIS};
 use super::store::REREAD_INTERVAL;
-use super::{Job, JobKind, JobState, JobStatus, Jobs, Planner, surviving_bugs};
+use super::{Job, JobKind, JobState, JobStatus, Jobs, Planner, supervised};
 use crate::back_off;
 use crate::schedule::Scheduler;
 
@@ -328,7 +328,7 @@ impl Slot {
                 let outcome = stopped.run_until_cancelled(planner.keep_fresh(&job, &monitor)).await;
                 outcome.unwrap_or_else(|| Err(Error::new(ErrorKind::Cancelled, "the job was stopped")))
             };
-            surviving_bugs(run, &ended).await
+            supervised(run, &ended).await
         });
         self.run = Some(Run { task, stop, started: Instant::now(), stopping_since: None });
     }

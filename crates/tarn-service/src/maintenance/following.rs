@@ -1,16 +1,15 @@
 //! Which tables there are, when each is surveyed, and the tasks that come of it.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
 use tarn_catalog::{Event, TableName};
-use tarn_table::{Error, ErrorKind, Result};
+use tarn_table::{ErrorKind, Result};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::watched::{Surveyed, Watched, slot};
 use super::{Maintenance, State, Task, TaskState};
+use crate::surviving_bugs;
 
 const SURVEYS_AT_ONCE: usize = 4;
 /// A survey that nothing calls for lets the others pass for so long.
@@ -81,9 +80,8 @@ impl Maintenance {
             (table.is_being_surveyed, table.needs_survey, table.commits) = (true, false, [0; 2]);
             let (maintenance, name, scans) = (self.clone(), name.clone(), table.scans());
             tokio::spawn(async move {
-                let survey = AssertUnwindSafe(maintenance.survey(&name, scans)).catch_unwind().await;
-                let bug = |_| Err(Error::new(ErrorKind::Internal, "the survey failed on a bug in Tarn"));
-                maintenance.take_survey(&name, now, survey.unwrap_or_else(bug));
+                let survey = surviving_bugs("the survey", maintenance.survey(&name, scans)).await;
+                maintenance.take_survey(&name, now, survey);
             });
         }
         next

@@ -1,17 +1,15 @@
 //! One attempt at a task, and what follows from its outcome.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures::FutureExt;
 use tarn_catalog::TableName;
 use tarn_table::{Chore, Done, Error, ErrorKind, Policy, Result};
 use tokio::time::{Instant, timeout};
 
 use super::watched::slot;
 use super::{Maintenance, State, Task, TaskState, command};
-use crate::{back_off, locked};
+use crate::{back_off, locked, surviving_bugs};
 
 const MAX_ATTEMPTS: u32 = 8;
 /// After its last attempt, a task is planned anew this much later.
@@ -49,9 +47,7 @@ impl Maintenance {
                     }
                 }
             };
-            let outcome = AssertUnwindSafe(Box::pin(attempt)).catch_unwind().await;
-            let outcome = outcome
-                .unwrap_or_else(|_| Err(Error::new(ErrorKind::Internal, "the task failed on a bug in Tarn")));
+            let outcome = surviving_bugs("the task", Box::pin(attempt)).await;
             let printed = Vec::from(std::mem::take(&mut *locked(&output)));
             maintenance.conclude(&task, &chore, outcome, printed, began.elapsed());
         });

@@ -62,8 +62,7 @@ pub struct Task {
 
 impl Task {
     pub(super) fn note(&mut self, now_millis: i64, line: impl std::fmt::Display) {
-        let time = chrono::DateTime::from_timestamp_millis(now_millis).unwrap_or_default();
-        self.log.push(format!("{} {line}", time.format("%Y-%m-%dT%H:%M:%S%.3fZ")));
+        self.log.push(format!("{} {line}", crate::time_text(now_millis)));
         self.log.drain(..self.log.len().saturating_sub(LOG_LINES_KEPT));
     }
 }

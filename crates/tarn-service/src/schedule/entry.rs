@@ -12,7 +12,7 @@ use super::clock::Timetable;
 use super::conditions::{Conditions, Readiness};
 use super::ledger::{Ledger, MOST_RUNS};
 use super::{Attempt, CatchUp, Clock, Run, RunPolicy, RunState};
-use crate::jobs::surviving_bugs;
+use crate::jobs::supervised;
 use crate::{Job, JobState, JobStatus, Jobs, Planner, locked};
 
 /// Without catching up, a time counts as missed after this long.
@@ -318,7 +318,7 @@ impl Entry {
         };
         let (job, planner, ended) = (self.job.clone(), planner.clone(), ended.clone());
         going.task = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            surviving_bugs(planner.run_script(&job, &attempt), &ended).await
+            supervised(planner.run_script(&job, &attempt), &ended).await
         })));
     }
 

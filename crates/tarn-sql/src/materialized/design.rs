@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use datafusion::arrow::datatypes::Schema;
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::Optimizer;
 use tarn_service::Job;
 use tarn_table::{Error, ErrorKind, Field, Result, Table, TypeKind, same_name};
 
-use super::facts::Facts;
+use super::facts::{Facts, filter_on_window};
 use super::flow::Flow;
 use super::inputs::{Placed, place, scans};
 use super::partitions::Slicing;
@@ -75,8 +75,11 @@ impl Design {
             .map(|(field, named)| field.as_ref().clone().with_name(named.name()));
         let columns = columns_of(&Schema::new(Vec::from_iter(named)))?;
         let rules = state.optimizers().iter().filter(|rule| !SKIPPED_RULES.contains(&rule.name())).cloned();
-        let optimized =
-            Optimizer::with_rules(rules.collect()).optimize(analyzed, state, |_, _| {}).or_error()?;
+        let optimized = Optimizer::with_rules(rules.collect())
+            .optimize(analyzed, state, |_, _| {})
+            .and_then(|plan| plan.transform_up(filter_on_window))
+            .or_error()?
+            .data;
         let mut cutter = Cutter { sources: &sources, state, zone: &query.zone, stages: Vec::new() };
         let is_asked = job.options.get(MODE).is_some_and(|mode| mode == "full");
         let cut = match drifts.clone().or(is_asked.then(|| "REFRESH_MODE is FULL".into())) {

@@ -3,10 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, NullEquality, ScalarValue};
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Expr, ExprSchemable, Filter, Join, JoinType, LogicalPlan, Operator, Window};
+use datafusion::logical_expr::{
+    Expr, ExprSchemable, Filter, Join, JoinType, LogicalPlan, Operator, Projection, Window,
+};
 use tarn_table::Table;
 
 use super::inputs::place_of;
@@ -84,6 +87,22 @@ pub(super) fn first_rows(filter: &Filter) -> Option<(&Window, &WindowFunction)> 
         _ => false,
     };
     split_conjunction(&filter.predicate).into_iter().any(keeps_first).then_some((window, function))
+}
+
+/// Puts a filter right on its window, where [`first_rows`] looks for it. The optimizer drops unused columns in between.
+pub(super) fn filter_on_window(plan: LogicalPlan) -> datafusion::error::Result<Transformed<LogicalPlan>> {
+    if let LogicalPlan::Filter(filter) = &plan
+        && let LogicalPlan::Projection(kept) = filter.input.as_ref()
+        && matches!(kept.input.as_ref(), LogicalPlan::Window(_))
+        && kept.expr.iter().all(|expr| matches!(expr, Expr::Column(_)))
+    {
+        let below = LogicalPlan::Filter(Filter::try_new(filter.predicate.clone(), kept.input.clone())?);
+        return Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(
+            kept.expr.clone(),
+            below.into(),
+        )?)));
+    }
+    Ok(Transformed::no(plan))
 }
 
 pub(super) fn window_function(expr: &Expr) -> Option<&WindowFunction> {

@@ -8,6 +8,7 @@ use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::{DFSchema, NullEquality};
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
 use datafusion::logical_expr::{self, Expr, ExprSchemable, JoinType, LogicalPlan, Window};
 use datafusion::physical_expr::PhysicalExpr;
 use tarn_table::{Error, Result};
@@ -125,7 +126,18 @@ impl Flow {
             JoinType::Full => return Err(obstacle("a FULL JOIN")),
             _ => return Err(obstacle("a subquery under OR")),
         };
-        let (on_left, on_right): (Vec<_>, Vec<_>) = join.on.iter().cloned().unzip();
+        // A subquery's keys may be left with two types.
+        let alike = |(left, right): &(Expr, Expr)| {
+            let (own, other) = (join.left.schema(), join.right.schema());
+            match comparison_coercion(&left.get_type(own)?, &right.get_type(other)?) {
+                Some(common) => {
+                    Ok((left.clone().cast_to(&common, own)?, right.clone().cast_to(&common, other)?))
+                }
+                None => Ok((left.clone(), right.clone())),
+            }
+        };
+        let (on_left, on_right): (Vec<_>, Vec<_>) =
+            join.on.iter().map(alike).collect::<datafusion::error::Result<_>>().or_error()?;
         let side = |plan: &LogicalPlan, keys: Vec<Expr>| {
             let columns =
                 Vec::from_iter(keys.into_iter().chain(plan.schema().columns().into_iter().map(Expr::Column)));

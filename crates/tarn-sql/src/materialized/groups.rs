@@ -169,7 +169,9 @@ impl Groups {
                 Measure::Count => folding.count(values),
                 Measure::Sum => folding.sum(values, columns[position - 1].as_primitive()),
                 Measure::Churn => folding.churn(values, columns[position - 1].as_primitive()),
-                Measure::Min | Measure::Max => folding.extreme(values, *measure == Measure::Max)?,
+                Measure::Min | Measure::Max => {
+                    folding.extreme(values, *measure == Measure::Max, columns[self.keys].as_primitive())?
+                }
             });
         }
         // With no keys there is one group, even of no rows.
@@ -284,7 +286,7 @@ impl Folding<'_> {
         Arc::new(Float64Array::from_iter(totals.into_iter().zip(sums).enumerate().map(churn)))
     }
 
-    fn extreme(&mut self, values: [&ArrayRef; 3], is_max: bool) -> Result<ArrayRef> {
+    fn extreme(&mut self, values: [&ArrayRef; 3], is_max: bool, rows: &Int64Array) -> Result<ArrayRef> {
         let all = concat(&values.map(|values| values.as_ref()))?;
         let ranks = encode_sorted(
             std::slice::from_ref(&all),
@@ -304,7 +306,9 @@ impl Folding<'_> {
             }
         });
         best.iter().enumerate().for_each(|(group, (_, is_lost))| self.is_doubtful[group] |= is_lost);
-        Ok(pick(&[all], best.into_iter().map(|(row, _)| row))?.remove(0))
+        let unless_empty =
+            best.into_iter().zip(rows.values()).map(|((row, _), count)| row.filter(|_| *count > 0));
+        Ok(pick(&[all], unless_empty)?.remove(0))
     }
 }
 

@@ -38,7 +38,7 @@ impl Join {
     /// `(A - a) ⋈ B`, and `a ⋈ B - a ⋈ b` for the keys in which `B` differs from `b`.
     pub(super) async fn changes(&self, reading: &Reading<'_>, schema: &SchemaRef) -> Result<Delta> {
         let [first, second] = &self.sides;
-        let (own, other) = (reading.changes(first).await?.net()?, reading.changes(second).await?.net()?);
+        let (own, other) = (reading.changes(first).await?, reading.changes(second).await?);
         let join = |first: &RecordBatch, second: &RecordBatch| self.join(schema, first, second, reading.room);
         let partners = reading.gather(second, When::After, self.keys_of(&own.both()?)?).await?;
         let mut parts = vec![own.map(|rows| join(rows, &partners))?];

@@ -97,6 +97,7 @@ impl Wanted {
 }
 
 impl Reading<'_> {
+    /// What it adds is among the new rows, and what it removes was among the old.
     pub(super) fn changes<'a>(&'a self, flow: &'a Flow) -> BoxFuture<'a, Result<Delta>> {
         Box::pin(async move {
             match &flow.node {

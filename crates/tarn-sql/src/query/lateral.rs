@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     self, Expr, Ident, JoinConstraint, JoinOperator, SelectItem, SetExpr, TableAlias, TableFactor, Value,
-    VisitMut, VisitorMut, visit_expressions, visit_expressions_mut,
+    VisitMut, Visitor, VisitorMut, visit_expressions, visit_expressions_mut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -128,15 +128,32 @@ fn added_columns(from: &[ast::TableWithJoins]) -> Vec<Ident> {
 /// The quote that tells the columns made here from the user's, who cannot write it.
 const MADE: char = '[';
 
-fn reads_columns(arrays: &[Expr]) -> bool {
-    let is_column = |expr: &Expr| {
-        if matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_)) {
-            ControlFlow::Break(())
-        } else {
-            ControlFlow::Continue(())
+/// Stops at a column outside any subquery. It holds how deep in them it is.
+struct ColumnSearch(usize);
+
+impl Visitor for ColumnSearch {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, _: &ast::Query) -> ControlFlow<()> {
+        self.0 += 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &ast::Query) -> ControlFlow<()> {
+        self.0 -= 1;
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
+        match expr {
+            Expr::Identifier(_) | Expr::CompoundIdentifier(_) if self.0 == 0 => ControlFlow::Break(()),
+            _ => ControlFlow::Continue(()),
         }
-    };
-    arrays.iter().any(|array| visit_expressions(array, is_column).is_break())
+    }
+}
+
+fn reads_columns(arrays: &[Expr]) -> bool {
+    arrays.iter().any(|array| ast::Visit::visit(array, &mut ColumnSearch(0)).is_break())
 }
 
 fn as_view(relation: &TableFactor, is_outer: bool) -> Result<Option<View>> {

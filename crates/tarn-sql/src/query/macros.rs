@@ -11,6 +11,8 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use tarn_table::{Error, Result};
 
+use crate::zone::Zone;
+
 /// An argument may be written out twice, so nesting could make a query of any size.
 const MOST_BYTES: usize = 1 << 16;
 
@@ -115,8 +117,9 @@ fn expansion(expr: &mut Expr, state: &SessionState) -> Result<Option<Expr>> {
     let template = match (name.as_str(), &arguments[..]) {
         // DataFusion's takes a time zone there.
         ("from_unixtime", [_, pattern])
-            if text(pattern)
-                .is_some_and(|text| ["yy", "MM", "HH", "dd"].iter().any(|part| text.contains(part))) =>
+            if text(pattern).is_some_and(|text| {
+                ["yy", "MM", "HH", "dd"].iter().any(|part| text.contains(part)) && Zone::named(&text).is_err()
+            }) =>
         {
             "date_format(to_timestamp_seconds($1), $2)".into()
         }
@@ -150,6 +153,10 @@ fn expansion(expr: &mut Expr, state: &SessionState) -> Result<Option<Expr>> {
                 format!("whole_months(CAST($2 AS TIMESTAMP), CAST($3 AS TIMESTAMP)) / {count}")
             }
         },
+        ("json_object", _) => {
+            let items = Vec::from_iter((1..=arguments.len()).map(|position| format!("${position}")));
+            format!("to_json(named_struct({}))", items.join(", "))
+        }
         ("json_array", _) => {
             let items = (1..=arguments.len()).map(|position| format!(", to_json(${position})"));
             format!("concat('[', concat_ws(',', NULL{}), ']')", String::from_iter(items))

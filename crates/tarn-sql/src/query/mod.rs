@@ -11,6 +11,7 @@ mod floats;
 mod lateral;
 mod macros;
 mod memory;
+mod null_safe_joins;
 mod operands;
 mod point;
 mod relations;
@@ -67,6 +68,7 @@ pub(crate) fn new_state(runtime: &Runtime) -> Result<SessionState> {
     let builder = SessionStateBuilder::new()
         .with_default_features()
         .with_config(config)
+        .with_optimizer_rules(null_safe_joins::optimizer_rules())
         .with_runtime_env(environment)
         .with_physical_optimizer_rule(Arc::new(crate::provider::JoinGuard));
     let mut state = builder.with_type_planner(Arc::new(dialect::PaimonTypes(Zone::utc()))).build();

@@ -84,7 +84,9 @@ impl Relations<'_> {
             false => error,
         })?;
         let (is_job, opened) = (session.readable_sources.is_some(), session.catalog.table(&table_name).await);
-        if (is_job || opened.is_err())
+        let is_temporary =
+            matches!(&name[..], [only] if session.temporary_views.contains_key(&only.to_lowercase()));
+        if (is_job || opened.is_err() && !is_temporary)
             && matches!(past, None | Some(Past::LookUp))
             && parts.peek().is_none()
             && let Some((name, source)) = session.source(&name).await?

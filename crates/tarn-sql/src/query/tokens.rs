@@ -83,10 +83,10 @@ fn window_table(tokens: &mut Tokens, at: usize) -> Result<()> {
     Ok(())
 }
 
-/// `JSON_OBJECT([KEY] 'a' VALUE 1, 'b': 2)`.
+/// `JSON_OBJECT([KEY] 'a' VALUE 1, 'b': 2)` as a plain call, with commas.
 fn json_object(tokens: &mut Tokens, at: usize) {
     let Some((pairs, length)) = call(&tokens[at..], |token| *token == Token::Comma) else { return };
-    let mut sql = Sql::default().text("to_json(named_struct(");
+    let (mut sql, mut is_flinks) = (Sql::default().text("json_object("), false);
     for (position, pair) in pairs.into_iter().enumerate() {
         let mut pair =
             Vec::from_iter(pair.into_iter().skip_while(|token| {
@@ -97,9 +97,11 @@ fn json_object(tokens: &mut Tokens, at: usize) {
             .filter(|(_, token)| is_word(token, "value") || **token == Token::Colon)
             .map(|(at, _)| at);
         if let Some(divider) = divider.filter(|_| matches!(pair[0].token, Token::SingleQuotedString(_))) {
-            pair[divider].token = Token::Comma;
+            (pair[divider].token, is_flinks) = (Token::Comma, true);
         }
         sql = sql.text(if position > 0 { "," } else { "" }).tokens(&pair);
     }
-    tokens.splice(at..at + length, sql.text("))").0);
+    if is_flinks {
+        tokens.splice(at..at + length, sql.text(")").0);
+    }
 }

@@ -162,7 +162,7 @@ async fn history(seed: u64) -> usize {
             if chance.0.random_ratio(1, 4) {
                 let (sql, polls) = (
                     format!("REFRESH MATERIALIZED TABLE {}", chance.one(&["m", "s"])),
-                    chance.0.random_range(1..60),
+                    chance.0.random_range(1..24),
                 );
                 has_crashed |= !runs_within(session, &sql, polls).await;
                 script.push(format!("{sql} /* for {polls} polls */"));

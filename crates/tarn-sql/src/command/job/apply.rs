@@ -315,8 +315,17 @@ impl Plan {
         job.is_stopped &= !std::mem::take(&mut job.has_left_file);
         job.file = Some(self.file.clone());
         match old {
-            Some(old) if old == job => ("none", Work::Nothing),
+            // A job that an earlier release stored does not say what it reads.
+            Some(old) if old == job || old.reads.is_empty() && is_same_but_for_reads(&old, &job) => {
+                ("none", Work::Nothing)
+            }
             old => (if old.is_some() { "update" } else { "create" }, Work::Job(job)),
         }
     }
+}
+
+fn is_same_but_for_reads(old: &Job, new: &Job) -> bool {
+    let mut new = new.clone();
+    new.reads.clone_from(&old.reads);
+    new == *old
 }

@@ -4,8 +4,9 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, make_comparator, new_null_array};
+use arrow::array::{ArrayRef, AsArray, make_comparator, new_null_array};
 use arrow::compute::SortOptions;
+use arrow::datatypes::{Int32Type, Int64Type};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Blocks, Keys, LARGE_ROWS, picked};
@@ -37,6 +38,38 @@ fn first_not(range: std::ops::Range<usize>, is_before: impl Fn(usize) -> bool) -
     low
 }
 
+/// As [`first_not`], in steps that double from `start`. Far rows are not in the processor's cache.
+fn first_not_near(start: usize, range: std::ops::Range<usize>, is_before: impl Fn(usize) -> bool) -> usize {
+    let mut steps = (0..).map(|bits| 1 << bits);
+    let narrowed = if is_before(start) {
+        let step =
+            steps.find(|step| start + step >= range.end || !is_before(start + step)).expect("it is endless");
+        start + step / 2 + 1..range.end.min(start + step)
+    } else {
+        let step =
+            steps.find(|step| start < range.start + step || is_before(start - step)).expect("it is endless");
+        range.start.max((start + 1).saturating_sub(step))..start - step / 2
+    };
+    first_not(narrowed, is_before)
+}
+
+/// The row at which a wanted key would be, if the block's keys are whole numbers with even gaps, as ids often are.
+fn guesser<'a>(stored: &'a Keys, wanted: &'a [ArrayRef]) -> impl Fn(usize) -> Option<usize> {
+    let number = |array: &ArrayRef, row: usize| match array.as_primitive_opt::<Int64Type>() {
+        Some(numbers) => Some(numbers.value(row) as f64),
+        None => Some(array.as_primitive_opt::<Int32Type>()?.value(row).into()),
+    };
+    let last = stored.facts.rows - 1;
+    let ends = match &stored.columns[..] {
+        [Some(only)] => number(only, 0).zip(number(only, last)),
+        _ => None,
+    };
+    move |key| {
+        let (least, greatest) = ends?;
+        Some((((number(&wanted[0], key)? - least) / (greatest - least) * last as f64) as usize).min(last))
+    }
+}
+
 impl Blocks<'_> {
     /// The rows of these keys, in order, with these columns and the key's.
     pub(in crate::file) async fn among(
@@ -54,14 +87,11 @@ impl Blocks<'_> {
             let (compare, count) = (comparator(&stored, wanted)?, stored.facts.rows);
             let own_keys = first_not(0..last + 1, |key| compare(0, key).is_gt())
                 ..first_not(0..last + 1, |key| compare(count - 1, key).is_ge());
-            let (mut rows, mut next) = (Vec::new(), 0);
+            let (mut rows, mut next, guess) = (Vec::new(), 0, guesser(&stored, wanted));
             for key in own_keys {
-                // The next key is seldom far on, and far rows are not in the processor's cache.
-                let reach = (4..)
-                    .map(|bits| next + (1 << bits))
-                    .find(|row| *row >= count || compare(*row, key).is_ge())
-                    .unwrap_or(count);
-                next = first_not(next..reach.min(count), |row| compare(row, key).is_lt());
+                next = first_not_near(guess(key).unwrap_or(next).max(next), next..count, |row| {
+                    compare(row, key).is_lt()
+                });
                 rows.extend(compare(next, key).is_eq().then_some(next));
             }
             Ok::<_, crate::Error>(if rows.is_empty() {
@@ -94,5 +124,17 @@ impl Blocks<'_> {
             }
         }
         Ok(low)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_search_finds_its_place_from_any_start() {
+        for (low, start, place) in (0..4)
+            .flat_map(|low| (low..20).flat_map(move |start| (low..=20).map(move |place| (low, start, place))))
+        {
+            assert_eq!(super::first_not_near(start, low..20, |row| row < place), place);
+        }
     }
 }

@@ -37,8 +37,7 @@ JOIN pg_type t ON t.oid = l.reltype
 LEFT JOIN pg_inherits h ON h.inhrelid = l.oid AND l.relispartition
 LEFT JOIN pg_index i ON i.indrelid = l.oid AND i.indimmediate
   AND CASE l.relreplident WHEN 'i' THEN i.indisreplident WHEN 'n' THEN false ELSE i.indisprimary END
-WHERE l.relkind = 'r' AND l.relpersistence = 'p' AND l.oid >= 16384
-ORDER BY l.oid";
+WHERE l.relkind = 'r' AND l.relpersistence = 'p' AND l.oid >= 16384";
 
 /// A type and its modifier as one number.
 pub(super) fn wire(type_id: i64, modifier: i64) -> i64 {
@@ -52,8 +51,11 @@ pub(super) async fn shapes(session: &mut Session, only: Option<(&str, &str)>) ->
     let rows = session.query(&format!("{COLUMNS} {filter} ORDER BY c.oid, a.attnum")).await?;
     let number = |text: &String| text.parse::<i64>().unwrap_or_default();
     let mut leaves = HashMap::<String, Vec<Vec<String>>>::new();
+    let of_table = rows.first().filter(|_| only.is_some()).map_or(String::new(), |row| {
+        format!("AND coalesce(pg_partition_root(l.oid)::oid, l.oid) = {}::oid", number(&row[2]))
+    });
     session
-        .query(LEAVES)
+        .query(&format!("{LEAVES} {of_table} ORDER BY l.oid"))
         .await?
         .into_iter()
         .for_each(|leaf| leaves.entry(leaf[0].clone()).or_default().push(leaf));

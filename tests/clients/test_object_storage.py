@@ -6,6 +6,7 @@ import subprocess
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -197,9 +198,10 @@ def test_commits_and_look_ups_make_few_requests(lake, relay):
             time.sleep(0.3)
             relay.requests.clear()
             lake.sql(sql)
-            counts.append([request for request in list(relay.requests) if request[0] != "POST"])
-        fewest = min(counts, key=len)
-        return Counter("LIST" if "list-type" in path else method for method, path in fewest)
+            kinds = ["LIST" if "list-type" in path else method for method, path in list(relay.requests)]
+            # A commit ends with a POST that deletes its lock. What follows is the logging of its event.
+            counts.append(list(takewhile(lambda kind: kind != "POST", kinds)))
+        return Counter(min(counts, key=len))
 
     assert requests_of("SELECT n FROM t WHERE k = 1") == {"GET": 3, "HEAD": 2}
     assert requests_of("INSERT INTO t VALUES (1, 1)") == {"GET": 6, "HEAD": 6, "PUT": 7}

@@ -198,6 +198,12 @@ impl Runner {
         if !is_due {
             return Ok(());
         }
+        // This server may have stood still since `stored` was read. The next tick gives way.
+        let current = self.jobs.board().await?;
+        if current.owner != self.owner && current.is_held(self.jobs.now_millis()) {
+            self.board = None;
+            return Ok(());
+        }
         let board = Board {
             owner: self.owner.clone(),
             renewed_millis,

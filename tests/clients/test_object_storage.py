@@ -6,7 +6,6 @@ import subprocess
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from itertools import takewhile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -200,7 +199,9 @@ def test_commits_and_look_ups_make_few_requests(lake, relay):
             lake.sql(sql)
             kinds = ["LIST" if "list-type" in path else method for method, path in list(relay.requests)]
             # A commit ends with a POST that deletes its lock. What follows is the logging of its event.
-            counts.append(list(takewhile(lambda kind: kind != "POST", kinds)))
+            while "POST" in kinds and kinds[-1] != "POST":
+                kinds.pop()
+            counts.append([kind for kind in kinds if kind != "POST"])
         return Counter(min(counts, key=len))
 
     assert requests_of("SELECT n FROM t WHERE k = 1") == {"GET": 3, "HEAD": 2}

@@ -190,21 +190,26 @@ def test_the_table_and_sql_suites_pass_on_minio(minio, bucket):
 def test_commits_and_look_ups_make_few_requests(lake, relay):
     lake.start().sql(f"{COUNTERS}; INSERT INTO t VALUES (1, 1)")
 
-    def requests_of(sql):
+    def sent():
+        return ["LIST" if "list-type" in path else method for method, path in list(relay.requests)]
+
+    def requests_of(sql, commits=False):
         """The fewest of several runs, since the server also polls."""
         counts = []
-        for _ in range(5):
+        for _ in range(8):
             time.sleep(0.3)
             relay.requests.clear()
             lake.sql(sql)
-            kinds = ["LIST" if "list-type" in path else method for method, path in list(relay.requests)]
-            # A commit ends with a POST that deletes its lock. What follows is the logging of its event.
-            while "POST" in kinds and kinds[-1] != "POST":
+            if commits:
+                # The lock is deleted by a POST in the background, before or after the commit's last HEAD.
+                eventually(lambda: "POST" in sent())
+            kinds = sent()
+            # The reads that follow both are the logging of the commit's event.
+            while commits and kinds[-1] in ("LIST", "GET"):
                 kinds.pop()
-            counts.append([kind for kind in kinds if kind != "POST"])
+            counts.append(kinds)
         return Counter(min(counts, key=len))
 
     assert requests_of("SELECT n FROM t WHERE k = 1") == {"GET": 3, "HEAD": 2}
-    assert requests_of("INSERT INTO t VALUES (1, 1)") == {"GET": 6, "HEAD": 6, "PUT": 7}
-    # The lease is deleted after the answer.
-    eventually(lambda: [method for method, _ in list(relay.requests)].count("POST") == 1)
+    commit = requests_of("INSERT INTO t VALUES (1, 1)", commits=True)
+    assert commit == {"GET": 6, "HEAD": 6, "PUT": 7, "POST": 1}

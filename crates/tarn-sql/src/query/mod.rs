@@ -13,6 +13,7 @@ mod macros;
 mod memory;
 mod null_safe_joins;
 mod operands;
+mod outer_columns;
 mod point;
 mod relations;
 mod result_names;
@@ -125,7 +126,10 @@ impl Session {
         targets: &[TypeKind],
     ) -> Result<Planned> {
         let mut planned = self.plan_as_written(query, order, targets).await?;
-        planned.plan = set_operations::count_copies(planned.plan).and_then(floats::keep_floats).or_error()?;
+        planned.plan = set_operations::count_copies(planned.plan)
+            .and_then(|plan| outer_columns::settle_types(plan, &planned.state))
+            .and_then(floats::keep_floats)
+            .or_error()?;
         let fields = planned
             .plan
             .schema()

@@ -30,6 +30,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
@@ -209,6 +210,14 @@ fn parse(tokens: Vec<datafusion::sql::sqlparser::tokenizer::TokenWithSpan>) -> R
     statements
         .pop_front()
         .ok_or_else(|| Error::invalid("syntax error: expected a query, but the statement ends"))
+}
+
+/// Unlike `TreeNode::exists`, it looks into subqueries too.
+fn any_step(plan: &LogicalPlan, test: impl Fn(&LogicalPlan) -> bool) -> bool {
+    let search = plan.apply_with_subqueries(|node| {
+        Ok(if test(node) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    });
+    matches!(search, Ok(TreeNodeRecursion::Stop))
 }
 
 fn query_of(statement: &mut Statement) -> Result<&mut ast::Query> {

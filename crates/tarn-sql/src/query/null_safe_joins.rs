@@ -5,10 +5,12 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{NullEquality, Result};
 use datafusion::logical_expr::{JoinType, LogicalPlan};
 use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
+
+use super::any_step;
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
@@ -34,15 +36,9 @@ fn matches_nulls(plan: &LogicalPlan) -> bool {
 }
 
 fn has_inner_join_on_nulls(plan: &LogicalPlan) -> bool {
-    let search = plan.apply_with_subqueries(|node| {
-        let is_inner = matches!(node, LogicalPlan::Join(join) if join.join_type == JoinType::Inner);
-        Ok(if is_inner && matches_nulls(node) {
-            TreeNodeRecursion::Stop
-        } else {
-            TreeNodeRecursion::Continue
-        })
-    });
-    matches!(search, Ok(TreeNodeRecursion::Stop))
+    any_step(plan, |node| {
+        matches!(node, LogicalPlan::Join(join) if join.join_type == JoinType::Inner) && matches_nulls(node)
+    })
 }
 
 impl OptimizerRule for Guarded {

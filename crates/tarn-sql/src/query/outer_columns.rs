@@ -9,23 +9,21 @@ use datafusion::common::DFSchemaRef;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, Join, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::function_rewrite::ApplyFunctionRewrites;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 
+use super::any_step;
 use super::floats::keep_floats;
 
 /// `plan` is fresh from the SQL planner, and not yet coerced.
 pub(super) fn settle_types(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
-    let search = plan.apply_with_subqueries(|node| {
-        Ok(if node.contains_outer_reference() {
-            TreeNodeRecursion::Stop
-        } else {
-            TreeNodeRecursion::Continue
-        })
-    })?;
-    if search == TreeNodeRecursion::Stop { Ok(settle(plan, &[], state)?.data) } else { Ok(plan) }
+    if any_step(&plan, LogicalPlan::contains_outer_reference) {
+        Ok(settle(plan, &[], state)?.data)
+    } else {
+        Ok(plan)
+    }
 }
 
 /// `outer` holds the coerced columns of the queries around `node`, the nearest last.
@@ -34,20 +32,16 @@ fn settle(
     outer: &[DFSchemaRef],
     state: &SessionState,
 ) -> Result<Transformed<LogicalPlan>> {
-    let mut earlier_input: Option<LogicalPlan> = None;
-    let is_join = matches!(node, LogicalPlan::Join(_));
-    let settled = node
-        .map_children(|input| {
-            let left = earlier_input.take().filter(|_| is_lateral(&input));
-            let input = settle(input, &scope(outer, left.iter(), state)?, state)?;
-            earlier_input = is_join.then(|| input.data.clone());
-            Ok(input)
-        })?
+    let with_inputs = match node {
+        LogicalPlan::Join(join) if is_lateral(&join.right) => settle_lateral(join, outer, state)?,
+        other => other.map_children(|input| settle(input, outer, state))?,
+    };
+    let settled = with_inputs
         .transform_data(|node| {
             if node.apply_subqueries(|_| Ok(TreeNodeRecursion::Stop))? != TreeNodeRecursion::Stop {
                 return Ok(Transformed::no(node));
             }
-            let outer = scope(outer, node.inputs().into_iter(), state)?;
+            let outer = scope(outer, &node.inputs(), state)?;
             node.map_subqueries(|subquery| settle(subquery, &outer, state))
         })?
         .transform_data(|mut node| {
@@ -64,6 +58,18 @@ fn settle(
     if settled.transformed { settled.map_data(LogicalPlan::recompute_schema) } else { Ok(settled) }
 }
 
+/// The left side is an outer query to the right side.
+fn settle_lateral(
+    join: Join,
+    outer: &[DFSchemaRef],
+    state: &SessionState,
+) -> Result<Transformed<LogicalPlan>> {
+    let left = settle(Arc::unwrap_or_clone(join.left), outer, state)?;
+    let right = settle(Arc::unwrap_or_clone(join.right), &scope(outer, &[&left.data], state)?, state)?;
+    let join = Join { left: Arc::new(left.data), right: Arc::new(right.data), ..join };
+    Ok(Transformed::new_transformed(LogicalPlan::Join(join), left.transformed || right.transformed))
+}
+
 fn is_lateral(input: &LogicalPlan) -> bool {
     match input {
         LogicalPlan::SubqueryAlias(alias) => is_lateral(&alias.input),
@@ -72,18 +78,14 @@ fn is_lateral(input: &LogicalPlan) -> bool {
 }
 
 /// `outer`, and then the columns of `inputs` as coercion will leave them.
-fn scope<'a>(
-    outer: &[DFSchemaRef],
-    inputs: impl Iterator<Item = &'a LogicalPlan>,
-    state: &SessionState,
-) -> Result<Vec<DFSchemaRef>> {
+fn scope(outer: &[DFSchemaRef], inputs: &[&LogicalPlan], state: &SessionState) -> Result<Vec<DFSchemaRef>> {
     let coerced = |input: &LogicalPlan| {
         let options = state.config_options();
         let rewrites = ApplyFunctionRewrites::new(state.analyzer().function_rewrites().to_vec());
         let plan = rewrites.analyze(keep_floats(input.clone())?, options)?;
         Ok(TypeCoercion::new().analyze(plan, options)?.schema().clone())
     };
-    outer.iter().cloned().map(Ok).chain(inputs.map(coerced)).collect()
+    outer.iter().cloned().map(Ok).chain(inputs.iter().copied().map(coerced)).collect()
 }
 
 /// Returns whether `expr` is an outer column that had another type.

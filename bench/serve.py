@@ -9,7 +9,7 @@ import re
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import clustering
@@ -24,7 +24,7 @@ from steps import positive, scratch_folder
 from tarn_cli import Cli, add_tarn_argument
 from workload import KEY, SQL_COLUMNS
 
-STEPS = "start lookups filters writers planning".split()
+STEPS = "start lookups logins filters writers planning".split()
 CLIENTS = 100
 COLUMNS = "policy_status, policy_premium, policy_holder_name, care_plan, dental_claims"
 # The workload's hash of an id, in the floating point that pgbench has. Its int() rounds.
@@ -76,11 +76,32 @@ class Bench:
         select = f"SELECT {COLUMNS} FROM policies WHERE company = '{{}}' AND policy_no = {{}}"
         return server.psql(*(select.format(*pair) for pair in pairs))
 
-    def lookups(self) -> None:
+    def load_policies(self) -> Path:
         base, warehouse = quoted(self.data / "base" / "*.parquet"), self.scratch / "policies"
         ddl = paimon_ddl(paimon_options(stitched=False))
         Cli(self.binary, warehouse).sql(ddl, f"INSERT INTO policies SELECT * FROM {base}")
-        with servers.tarn(self.binary, warehouse) as server:
+        return warehouse
+
+    def logins(self) -> None:
+        """Look-ups with no users, and as a user whose every look-up is audited, by turns."""
+        script, rates = self.lookup_script(), {"open": list[float](), "login": list[float]()}
+        with servers.tarn(self.binary, warehouse := self.load_policies()) as server:
+            cli, as_user = (
+                Cli(self.binary, warehouse),
+                replace(server, url=server.url.replace("@", ":pw@")),
+            )
+            server.pgbench(script, CLIENTS, self.seconds)
+            for _ in range(3):
+                rates["open"].append(server.pgbench(script, CLIENTS, self.seconds)["per_s"])
+                cli.sql("CREATE USER bench PASSWORD 'pw'", "GRANT SELECT ON policies TO bench")
+                rates["login"].append(as_user.pgbench(script, CLIENTS, self.seconds)["per_s"])
+                cli.sql("DROP USER bench")
+        cost = statistics.median(rates["open"]) / statistics.median(rates["login"]) - 1
+        self.log.add("tarn", self.rows, "serve-logins", {**rates, "cost": round(cost, 3)})
+
+    def lookups(self) -> None:
+        base = quoted(self.data / "base" / "*.parquet")
+        with servers.tarn(self.binary, self.load_policies()) as server:
             ours = self.look_up_during_writes("tarn", server, "")
         with servers.postgres() as server, oracle.connect() as db:
             text = quoted(self.scratch / "policies.csv")

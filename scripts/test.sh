@@ -13,6 +13,14 @@ bash scripts/test-tool.sh postgres >/dev/null 2>&1 || missing+=(postgresql)
 bash scripts/test-tool.sh mariadb >/dev/null 2>&1 || missing+=(mariadb-server-core mariadb-client)
 has odbcinst && odbcinst -q -d | grep -q 'PostgreSQL Unicode' || missing+=(odbc-postgresql)
 echo 'int main() {}' | cc -x c - -lodbc -o /dev/null 2>/dev/null || missing+=(unixodbc-dev)
+[[ -x /usr/sbin/kadmin.local ]] && has kinit || missing+=(krb5-kdc krb5-admin-server krb5-user)
+has krb5-config || missing+=(libkrb5-dev)
+has pkg-config && pkg-config --exists libsasl2 || missing+=(pkg-config libsasl2-dev)
+if has dpkg; then
+    for package in libclang-dev libsasl2-modules-gssapi-mit curl; do
+        dpkg -s "$package" >/dev/null 2>&1 || missing+=("$package")
+    done
+fi
 has openssl || missing+=(openssl)
 has perl || missing+=(perl)
 python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)

@@ -1,6 +1,7 @@
 """One Apache Kafka node on loopback, with a second listener for TLS and SASL."""
 
 import json
+import os
 import subprocess
 
 from confluent_kafka import Producer
@@ -10,6 +11,9 @@ from databases import new_name
 from tools import CHECKOUT, certificate, eventually, free_port, listens, tool
 
 PLAIN = "org.apache.kafka.common.security.plain.PlainLoginModule"
+KEYTAB = (
+    "com.sun.security.auth.module.Krb5LoginModule required useKeyTab=true storeKey=true isInitiator=false"
+)
 
 
 class Broker:
@@ -27,12 +31,29 @@ class Broker:
             "ssl.keystore.location": "store.pem",
         }
         tool("kafka")
+        self.environment = None
         self.command = ["bash", CHECKOUT / "scripts/kafka.sh", str(self.port), str(controller)]
         self.command += [f"{key}={value}" for key, value in settings.items()]
 
+    def require_kerberos(self, kdc, reauthenticate_millis):
+        """On its second listener, in place of TLS and a password."""
+        listeners = f"PLAINTEXT://{self.address},SASL_SSL://localhost:{self.secure_port}"
+        login = f'keyTab="{kdc.keytab("kafka.keytab", "kafka/localhost")}" principal="kafka/localhost"'
+        self.command += [
+            f"advertised.listeners={listeners}",
+            "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT",
+            "sasl.enabled.mechanisms=GSSAPI",
+            "sasl.kerberos.service.name=kafka",
+            f"listener.name.sasl_ssl.connections.max.reauth.ms={reauthenticate_millis}",
+            f"listener.name.sasl_ssl.gssapi.sasl.jaas.config={KEYTAB} {login};",
+        ]
+        self.environment = os.environ | {"JAVA_TOOL_OPTIONS": f"-Djava.security.krb5.conf={kdc.settings}"}
+
     def start(self):
         with (self.folder / "kafka.log").open("w") as log:
-            self.process = subprocess.Popen(self.command, cwd=self.folder, stdout=log, stderr=log)
+            self.process = subprocess.Popen(
+                self.command, cwd=self.folder, stdout=log, stderr=log, env=self.environment
+            )
         eventually(lambda: listens(self.port) or self.process.poll() is not None)
         assert self.process.poll() is None, (self.folder / "kafka.log").read_text()[-3000:]
         self.admin = AdminClient(self.client())

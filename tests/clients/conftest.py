@@ -36,6 +36,27 @@ def server(serve):
     return serve()
 
 
+@pytest.fixture
+def secure(tmp_path):
+    """Starts a server that has the administrator root, and gives it as root calls it."""
+    servers = []
+
+    def start(*flags, authority=None, **settings):
+        servers.append(Server(tmp_path, *flags, **settings).login("root"))
+        servers[-1].authority = authority
+        servers[-1].beside("CREATE USER IF NOT EXISTS root PASSWORD 'root-secret' ADMIN")
+        return servers[-1].start()
+
+    yield start
+    for server in servers:
+        server.kill()
+
+
+@pytest.fixture
+def root(secure):
+    return secure()
+
+
 def service(kind):
     with tempfile.TemporaryDirectory() as folder:
         started = kind(Path(folder)).start()

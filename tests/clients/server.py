@@ -1,5 +1,6 @@
 """Runs `tarn serve`, and the command line beside it."""
 
+import copy
 import json
 import os
 import re
@@ -26,6 +27,7 @@ class Server:
         self.environment = environment({"XDG_STATE_HOME": str(folder / "state")} | (variables or {}))
         self.log = folder / "server.log"
         self.process = None
+        self.user, self.password, self.authority = "ann", None, None
 
     def start(self):
         ports = ["--http", "0", "--pg", "0", "--flight", "0"]
@@ -40,10 +42,16 @@ class Server:
         eventually(lambda: "Ready" in self.log.read_text() or self.process.poll() is not None)
         assert self.process.poll() is None, self.log.read_text()
         addresses = dict(re.findall(r'(HTTP|PostgreSQL|Flight SQL) on ([^\s"]+)', self.log.read_text()))
-        self.url = f"http://{addresses['HTTP']}"
+        self.url = f"http{'s' if self.authority else ''}://{addresses['HTTP']}"
         self.pg = f"postgresql://ann@{addresses['PostgreSQL']}/tarn"
-        self.flight = f"grpc://{addresses['Flight SQL']}"
+        self.flight = f"grpc{'+tls' if self.authority else ''}://{addresses['Flight SQL']}"
         return self
+
+    def login(self, user, password=None):
+        """The same server, called as this user."""
+        other = copy.copy(self)
+        other.user, other.password = user, password or f"{user}-secret"
+        return other
 
     def kill(self):
         self.process.kill()
@@ -51,7 +59,8 @@ class Server:
 
     def call(self, method, path, status=200, **request):
         with requests.Session() as client:
-            client.trust_env = False
+            client.trust_env, client.verify = False, str(self.authority or "") or True
+            client.auth = self.password and (self.user.encode(), self.password.encode())
             url = self.url + (path if path.startswith("/") else f"/api/v1/{path}")
             response = client.request(method, url, timeout=120, **request)
         assert status is None or response.status_code == status, response.text
@@ -78,7 +87,8 @@ class Server:
         return self.call("POST", f"tables/default/{table}/rows", status, data=lines, headers=headers).json()
 
     def connect(self, **settings):
-        return psycopg.connect(self.pg, **({"autocommit": True} | settings))
+        own = {"autocommit": True, "user": self.user, "password": self.password}
+        return psycopg.connect(self.pg, **(own | settings))
 
     def events(self, count=0):
         return eventually(lambda: (found := self.get("events")["events"]) and len(found) >= count and found)

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tarn_table::{Error, ErrorKind, Policy, Result, Table, same_name};
 
 use crate::place::Place;
-use crate::{Catalog, DEFAULT_DATABASE, TableName, find, name};
+use crate::{Catalog, DEFAULT_DATABASE, Object, Privilege, TableName, find, name};
 
 /// In a bucket, this file is also what makes an empty database exist.
 const FILE: &str = ".database.json";
@@ -50,6 +50,7 @@ impl Catalog {
         let mut names: Vec<String> = (self.root.folders().await?.iter())
             .filter_map(|folder| folder.strip_suffix(".db"))
             .chain([DEFAULT_DATABASE])
+            .filter(|name| self.sees(Object::database(name)))
             .map(Into::into)
             .collect();
         names.sort();
@@ -59,6 +60,7 @@ impl Catalog {
 
     /// The database's own spelling of `name`.
     pub async fn find_database(&self, name: &str) -> Result<String> {
+        self.require_sight(Object::database(name))?;
         let databases = self.databases().await?;
         find(&databases, name).ok_or_else(|| {
             Error::new(ErrorKind::NotFound, format!("database {name} does not exist"))
@@ -84,6 +86,11 @@ impl Catalog {
         if same_name(name, "sys") {
             return Err(Error::invalid("the database name sys is reserved"));
         }
+        let exists = || Error::new(ErrorKind::AlreadyExists, format!("database {name} already exists"));
+        // Loads and jobs ask for a database that is mostly there, and need no right to create it then.
+        if let Err(refusal) = self.require_on(Privilege::Create, Object::WAREHOUSE) {
+            return Err(self.find_database(name).await.map_or(refusal, |_| exists()));
+        }
         Policy::check_defaults(&database.options)?;
         if let Some(location) = &mut database.location {
             *location = self.own_location(location)?.to_string();
@@ -94,12 +101,13 @@ impl Catalog {
             || !folder.create_folder().await?
             || needs_file && !folder.join(FILE).write_json(&database, false, self.runtime.new_id()).await?
         {
-            return Err(Error::new(ErrorKind::AlreadyExists, format!("database {name} already exists")));
+            return Err(exists());
         }
-        Ok(())
+        self.note_created(Object::database(name)).await
     }
 
     pub async fn set_database_options(&self, name: &str, options: BTreeMap<String, String>) -> Result<()> {
+        self.require_on(Privilege::Alter, Object::database(name))?;
         let name = self.find_database(name).await?;
         let (folder, mut database) = (self.database_folder(&name), self.read_database(&name).await?);
         let changed = options.iter().filter(|(key, value)| database.options.get(*key) != Some(value));
@@ -111,6 +119,7 @@ impl Catalog {
 
     /// Without `cascade`, only an empty database is dropped.
     pub async fn drop_database(&self, name: &str, cascade: bool) -> Result<()> {
+        self.require_on(Privilege::Drop, Object::database(name))?;
         let name = self.find_database(name).await?;
         if name == DEFAULT_DATABASE {
             return Err(Error::invalid("the database default cannot be dropped"));
@@ -121,8 +130,9 @@ impl Catalog {
             return Err(Error::invalid(format!("database {name} still has tables: {}", contents.join(", ")))
                 .with_help("drop them first, or add CASCADE"));
         }
+        self.note_dropping(Object::database(&name)).await?;
         for table in tables {
-            self.drop_table(&TableName::new(&name, &table)?).await?;
+            self.unrestricted().drop_table(&TableName::new(&name, &table)?).await?;
         }
         self.database_folder(&name).remove_folder(self.runtime.new_id()).await
     }

@@ -1,13 +1,15 @@
 //! Databases and tables by name, from a warehouse laid out `<db>.db/<table>/`, and a server's record of them.
 //!
 //! This crate knows nothing of SQL or of protocols. Names keep their case, and match without regard to it.
+//! A catalog acts for one [`Principal`], and is the one place where rights are checked.
 //! Storage is the only truth: the [`Service`] follows it, and can be rebuilt from it.
 
+mod access;
 mod databases;
 mod folder;
 mod name;
 mod place;
-mod principal;
+
 mod service;
 mod side_tables;
 mod sources;
@@ -19,11 +21,15 @@ use std::sync::{Arc, Mutex};
 
 use tarn_table::{Error, Result, Runtime, Table, same_name};
 
+pub use access::{
+    AuditEvent, AuditRecord, Column, Credentials, Grant, KerberosLogin, Login, NameRules, Object, PUBLIC,
+    Principal, Privilege, Quota, Restriction, RowPolicy, Rules, Token, User,
+};
 pub use databases::Database;
 pub use folder::{Folder, ListedFile};
 pub use name::TableName;
 pub use place::StorageSettings;
-pub use principal::Principal;
+
 pub use service::{
     Action, Activity, ActivityState, Event, IndexedTable, Receipt, Records, Service, Webhook, WriteKey,
 };
@@ -43,6 +49,10 @@ pub struct Catalog {
     /// Opening one of these again lists no folder.
     opened: Arc<Mutex<HashMap<TableName, Table>>>,
     service: Option<Arc<Service>>,
+    access: Arc<access::Access>,
+    principal: Principal,
+    /// What the audit trail says of a change of the rules.
+    reason: Option<Arc<str>>,
 }
 
 impl Catalog {
@@ -59,7 +69,16 @@ impl Catalog {
                 Error::invalid(format!("the warehouse {warehouse} is a file")).with_help("give a folder")
             );
         }
-        Ok(Self { root, buckets, runtime, opened: Arc::default(), service: None })
+        Ok(Self {
+            root,
+            buckets,
+            runtime,
+            opened: Arc::default(),
+            service: None,
+            access: Arc::default(),
+            principal: Principal::default(),
+            reason: None,
+        })
     }
 
     pub fn runtime(&self) -> &Arc<Runtime> {
@@ -83,6 +102,7 @@ impl Catalog {
 
     /// A location that a user gave for a database or a table.
     fn own_location(&self, location: &str) -> Result<Place> {
+        self.require(Privilege::Locations)?;
         let place = Place::parse(location, &self.buckets)?;
         if place.overlaps(&self.root)? {
             return Err(Error::invalid(format!("the location {place} overlaps the warehouse"))

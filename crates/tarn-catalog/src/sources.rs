@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tarn_table::{Error, ErrorKind, Field, Result};
 
 use crate::place::Place;
-use crate::{Catalog, TableName, find};
+use crate::{Catalog, Privilege, TableName, find};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -33,13 +33,16 @@ impl Catalog {
 
     /// Sorted.
     pub async fn sources(&self, database: &str) -> Result<Vec<String>> {
-        self.source_folder(&self.find_database(database).await?).documents().await
+        Ok(self
+            .seen_in(database, self.source_folder(&self.find_database(database).await?).documents().await?))
     }
 
     /// With its own spelling of `name`.
     pub async fn source(&self, name: &TableName) -> Result<Option<(TableName, Source)>> {
         let Some(database) = find(&self.databases().await?, name.database()) else { return Ok(None) };
-        let Some(found) = find(&self.source_folder(&database).documents().await?, name.table()) else {
+        let Some(found) =
+            find(&self.seen_in(&database, self.source_folder(&database).documents().await?), name.table())
+        else {
             return Ok(None);
         };
         let name = TableName::new(&database, &found)?;
@@ -47,18 +50,23 @@ impl Catalog {
     }
 
     pub async fn create_source(&self, name: &TableName, source: &Source, replace: bool) -> Result<()> {
-        let name = match self.source(name).await? {
-            Some((name, _)) if replace => name,
-            _ => self.vacant(name).await?,
+        let old = self.source(name).await?.filter(|_| replace);
+        let name = match &old {
+            Some((name, _)) => self.require_on(Privilege::Alter, name).map(|()| name.clone())?,
+            None => self.vacant(name).await?,
         };
         self.database_folder(name.database()).create_folder().await?;
         self.source_folder(name.database()).create_folder().await?;
-        let is_written = self.source_file(&name).write_json(source, replace, self.runtime.new_id()).await?;
-        is_written.then_some(()).ok_or_else(|| already_exists(&name))
+        if !self.source_file(&name).write_json(source, replace, self.runtime.new_id()).await? {
+            return Err(already_exists(&name));
+        }
+        if old.is_none() { self.note_created((&name).into()).await } else { Ok(()) }
     }
 
     /// `name` is in the source's own spelling.
     pub async fn drop_source(&self, name: &TableName) -> Result<()> {
+        self.require_on(Privilege::Drop, name)?;
+        self.note_dropping(name.into()).await?;
         self.source_file(name).remove_file().await
     }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tarn_table::{Error, ErrorKind, Outline, Result, Runtime, Table, TableDefinition, TableSchema};
 
 use crate::place::Place;
-use crate::{Catalog, TableName, find};
+use crate::{Catalog, Privilege, TableName, find};
 
 /// Paimon's option for a table with a location of its own.
 const LOCATION: &str = "path";
@@ -40,7 +40,7 @@ impl Catalog {
         names.extend(self.links_folder(&database).documents().await?);
         names.sort();
         names.dedup();
-        Ok(names)
+        Ok(self.seen_in(&database, names))
     }
 
     /// The tables of the wanted databases, sorted.
@@ -80,6 +80,7 @@ impl Catalog {
     }
 
     async fn locate(&self, name: &TableName) -> Result<Found> {
+        self.require_sight(name)?;
         if let Some(found) = self.locate_exactly(name).await? {
             return Ok(found);
         }
@@ -106,16 +107,19 @@ impl Catalog {
             .with_suggestion(name.table(), tables.iter().map(String::as_str)))
     }
 
+    /// For one who may read all of it. [`Catalog::table_for`] opens it on another privilege.
     pub async fn table(&self, name: &TableName) -> Result<Table> {
+        self.require_on(Privilege::Select, name)?;
         self.open_table(name, &self.runtime).await
     }
 
     /// As [`Catalog::table`], for reading a few rows. In a server, such reads have threads of their own.
     pub async fn table_for_look_ups(&self, name: &TableName) -> Result<Table> {
+        self.require_on(Privilege::Select, name)?;
         self.open_table(name, self.service.as_ref().map_or(&self.runtime, |service| &service.look_ups)).await
     }
 
-    async fn open_table(&self, name: &TableName, runtime: &Arc<Runtime>) -> Result<Table> {
+    pub(crate) async fn open_table(&self, name: &TableName, runtime: &Arc<Runtime>) -> Result<Table> {
         let opened = || self.opened.lock().expect("nothing panics under this lock");
         let known = opened().get(name).cloned();
         if let Some(known) = known {
@@ -157,6 +161,7 @@ impl Catalog {
 
     /// `name` in its database's spelling, if nothing has it.
     pub(crate) async fn vacant(&self, name: &TableName) -> Result<TableName> {
+        self.require_creation(name)?;
         let database = self.find_database(name.database()).await?;
         if let Some(existing) = find(&self.tables(&database).await?, name.table()) {
             return Err(already_exists(&TableName::new(&database, &existing)?));
@@ -166,12 +171,12 @@ impl Catalog {
         TableName::new(&database, name.table())
     }
 
-    /// A table's folder is deleted with it, so outside the warehouse it must not begin with others' files.
-    async fn folder_for(&self, name: &TableName) -> Result<Place> {
-        let folder = self.tables_folder(name.database()).await?.join(name.table());
+    /// Dropping and cleaning a table delete files, so outside the warehouse its folder must not begin with others'.
+    async fn check_empty(&self, name: &TableName, folder: Place, remedy: &str) -> Result<Place> {
         if !folder.overlaps(&self.root)? && folder.entries().await?.iter().any(|entry| entry != "_tarn") {
-            return Err(Error::invalid(format!("cannot create {name}: {folder} is not empty"))
-                .with_help("choose another name"));
+            return Err(
+                Error::invalid(format!("cannot create {name}: {folder} is not empty")).with_help(remedy)
+            );
         }
         Ok(folder)
     }
@@ -187,6 +192,7 @@ impl Catalog {
     /// The option `path` gives the table a location of its own.
     pub async fn create_table(&self, name: &TableName, mut definition: TableDefinition) -> Result<Table> {
         let name = self.vacant(name).await?;
+        definition.options.iter().try_for_each(|(key, value)| self.check_option(key, value))?;
         let own =
             definition.options.remove(LOCATION).map(|location| self.own_location(&location)).transpose()?;
         let folder = match &own {
@@ -194,8 +200,15 @@ impl Catalog {
                 return Err(Error::invalid(format!("cannot create {name}: {folder} already holds a table"))
                     .with_help(format!("name it with CALL sys.register_table('{name}', '{folder}')")));
             }
-            Some(folder) => folder.clone(),
-            None => self.folder_for(&name).await?,
+            Some(folder) => self.check_empty(&name, folder.clone(), "give an empty folder").await?,
+            None => {
+                self.check_empty(
+                    &name,
+                    self.tables_folder(name.database()).await?.join(name.table()),
+                    "choose another name",
+                )
+                .await?
+            }
         };
         let lock = folder.lock_for_creation().await?;
         let table =
@@ -204,8 +217,10 @@ impl Catalog {
         if own.is_some() {
             self.link(&name, &folder).await?;
         }
-        self.notice(&[name]).await;
-        Ok(table)
+        self.note_created((&name).into()).await?;
+        self.notice(std::slice::from_ref(&name)).await;
+        // A filter or mask that outlived an earlier table of the name holds for its maker too.
+        Ok(self.guarded(table, &name))
     }
 
     /// Gives a name to a table that lies outside the warehouse.
@@ -216,6 +231,7 @@ impl Catalog {
                 .with_help("give the folder that has schema/ and snapshot/ in it"));
         }
         self.link(&name, &folder).await?;
+        self.note_created((&name).into()).await?;
         self.notice(&[name]).await;
         Ok(())
     }
@@ -223,6 +239,8 @@ impl Catalog {
     /// Deletes the table and its data, between two commits. One with a location of its own keeps its files.
     pub async fn drop_table(&self, name: &TableName) -> Result<()> {
         let Found { name, folder, is_linked } = self.locate(name).await?;
+        self.require_on(Privilege::Drop, &name)?;
+        self.note_dropping((&name).into()).await?;
         let names = [name];
         if is_linked {
             self.notice(&names).await;
@@ -238,6 +256,11 @@ impl Catalog {
 
     /// Happens between two commits. Writers that still hold the old name fail, unless the table has its own location.
     pub async fn rename_table(&self, name: &TableName, new_name: &TableName) -> Result<()> {
+        // Under another name, other grants would show its rows.
+        [Privilege::Alter, Privilege::Select]
+            .into_iter()
+            .try_for_each(|privilege| self.require_on(privilege, name))?;
+        self.require_creation(new_name)?;
         let Found { name, folder, is_linked } = self.locate(name).await?;
         let new_name = TableName::new(&self.find_database(new_name.database()).await?, new_name.table())?;
         if self.find_table(&new_name).await.is_ok_and(|existing| existing != name) {
@@ -245,15 +268,17 @@ impl Catalog {
         }
         self.check_no_view(&new_name).await?;
         self.check_no_source(&new_name).await?;
-        if is_linked {
-            self.link(&new_name, &folder).await?;
-            self.link_file(&name).remove_file().await?;
-        } else {
+        let rename = async {
+            if is_linked {
+                self.link(&new_name, &folder).await?;
+                return self.link_file(&name).remove_file().await;
+            }
             let database = self.tables_folder(new_name.database()).await?;
             database.create_folder().await?;
             let _lock = folder.storage()?.lock().await?;
-            folder.rename_folder(&database.join(new_name.table())).await?;
-        }
+            folder.rename_folder(&database.join(new_name.table())).await
+        };
+        self.with_rules_moved(&name, &new_name, rename).await?;
         self.notice(&[name, new_name]).await;
         Ok(())
     }
@@ -283,6 +308,9 @@ impl Catalog {
         }
         if is_linked {
             self.link_file(&name).remove_file().await?;
+        }
+        if self.principal.user().is_some() {
+            self.note_dropping((&name).into()).await?;
         }
         // A location that the user chose may hold files that are not ours.
         let ours = if is_linked { folder.join("schema") } else { folder };

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tarn_table::{Error, ErrorKind, Field, Result};
 
 use crate::place::Place;
-use crate::{Catalog, TableName, find};
+use crate::{Catalog, Privilege, TableName, find};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -41,7 +41,7 @@ impl Catalog {
 
     /// Sorted.
     pub async fn views(&self, database: &str) -> Result<Vec<String>> {
-        self.view_folder(&self.find_database(database).await?).documents().await
+        Ok(self.seen_in(database, self.view_folder(&self.find_database(database).await?).documents().await?))
     }
 
     /// The view's own spelling of `name`, if there is such a view.
@@ -62,6 +62,11 @@ impl Catalog {
     }
 
     pub async fn create_view(&self, name: &TableName, view: &View, replace: bool) -> Result<()> {
+        let old = self.find_view(name).await?;
+        match &old {
+            Some(old) if replace => self.require_on(Privilege::Alter, old)?,
+            _ => self.require_creation(name)?,
+        }
         let database = self.find_database(name.database()).await?;
         if let Some(table) = find(&self.tables(&database).await?, name.table()) {
             return Err(Error::new(
@@ -70,10 +75,11 @@ impl Catalog {
             ));
         }
         self.check_no_source(name).await?;
-        let name = self.find_view(name).await?.map_or_else(|| TableName::new(&database, name.table()), Ok)?;
+        let name = old.clone().map_or_else(|| TableName::new(&database, name.table()), Ok)?;
         self.database_folder(&database).create_folder().await?;
         self.view_folder(&database).create_folder().await?;
         match self.view_file(&name).write_json(view, replace, self.runtime.new_id()).await? {
+            true if old.is_none() => self.note_created((&name).into()).await,
             true => Ok(()),
             false => Err(Error::new(ErrorKind::AlreadyExists, format!("view {name} already exists"))
                 .with_help("use CREATE OR REPLACE VIEW")),
@@ -81,8 +87,13 @@ impl Catalog {
     }
 
     pub async fn drop_view(&self, name: &TableName) -> Result<()> {
+        self.require_sight(name)?;
         match self.find_view(name).await? {
-            Some(name) => self.view_file(&name).remove_file().await,
+            Some(name) => {
+                self.require_on(Privilege::Drop, &name)?;
+                self.note_dropping((&name).into()).await?;
+                self.view_file(&name).remove_file().await
+            }
             None => Err(Error::new(ErrorKind::NotFound, format!("view {name} does not exist"))),
         }
     }

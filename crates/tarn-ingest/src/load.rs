@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
-use tarn_catalog::{Catalog, TableName, WriteKey};
+use tarn_catalog::{Catalog, Privilege, TableName, WriteKey};
 use tarn_table::{Error, ErrorKind, Result, Table, TableDefinition, TableWriter, same_name};
 
 use crate::decode::file_messages::FilePart;
@@ -79,6 +79,7 @@ impl Load {
                 Error::invalid("there is nothing to load").with_help("name a file, or - for standard input")
             );
         }
+        catalog.require(Privilege::ReadFiles)?;
         let (inputs, options) = (self.inputs.clone(), self.options.clone());
         let files = blocking(move || FileSet::find(&inputs, options)).await?;
         self.load(catalog, files).await
@@ -90,6 +91,12 @@ impl Load {
         catalog: &Catalog,
         bundle: impl std::io::Read + Send + 'static,
     ) -> Result<Report> {
+        // Before the upload is taken in.
+        if let Err(error) = catalog.table_to_fill(&self.table).await
+            && error.kind() == ErrorKind::Forbidden
+        {
+            return Err(error);
+        }
         let options = self.options.clone();
         let files = blocking(move || FileSet::of(read_bundle(bundle)?, options)).await?;
         self.load(catalog, files).await
@@ -99,13 +106,14 @@ impl Load {
     pub async fn run_bytes(mut self, catalog: &Catalog, name: &str, bytes: Bytes) -> Result<Report> {
         self.options.format.get_or_insert(Format::JsonLines);
         let files = FileSet::of(vec![Input::in_memory(name, bytes)], self.options.clone())?;
-        self.apply(catalog, catalog.table(&self.table).await?, &Arc::new(files), 1).await
+        self.apply(catalog, catalog.table_for(Privilege::Insert, &self.table).await?, &Arc::new(files), 1)
+            .await
     }
 
     async fn load(&self, catalog: &Catalog, files: FileSet) -> Result<Report> {
         let files = Arc::new(files);
         self.progress.total_bytes.store(files.size(), Relaxed);
-        let (table, created_table) = match catalog.table(&self.table).await {
+        let (table, created_table) = match catalog.table_to_fill(&self.table).await {
             Err(error) if error.kind() == ErrorKind::NotFound => self.create_table(catalog, &files).await?,
             table => (table?, false),
         };
@@ -139,7 +147,7 @@ impl Load {
         }
         match catalog.create_table(&self.table, definition).await {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                Ok((catalog.table(&self.table).await?, false))
+                Ok((catalog.table_for(Privilege::Insert, &self.table).await?, false))
             }
             created => Ok((created?, true)),
         }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use tarn_catalog::{Event, Service, Webhook};
+use tarn_catalog::{Catalog, Event, Privilege, Service, Webhook};
 use tarn_service::WebClient;
 use tarn_table::{Error, ErrorKind, Result};
 use tokio::task::AbortHandle;
@@ -20,13 +20,14 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 type LastError = Arc<Mutex<Option<String>>>;
 
 pub(crate) struct Deliveries {
+    catalog: Catalog,
     service: Arc<Service>,
     senders: Mutex<HashMap<String, (AbortHandle, LastError)>>,
 }
 
 impl Deliveries {
-    pub(crate) async fn start(service: Arc<Service>) -> Result<Self> {
-        let deliveries = Self { service, senders: Mutex::default() };
+    pub(crate) async fn start(catalog: Catalog) -> Result<Self> {
+        let deliveries = Self { service: catalog.service()?.clone(), catalog, senders: Mutex::default() };
         deliveries.service.webhooks().await?.into_iter().for_each(|webhook| deliveries.spawn(webhook));
         Ok(deliveries)
     }
@@ -57,6 +58,7 @@ impl Deliveries {
     fn spawn(&self, webhook: Webhook) {
         let (name, last_error) = (webhook.name.clone(), LastError::default());
         let sender = Sender {
+            owner: self.catalog.acting_as(&webhook.owner),
             service: self.service.clone(),
             webhook,
             client: WebClient::default(),
@@ -74,6 +76,7 @@ impl Drop for Deliveries {
 }
 
 struct Sender {
+    owner: Catalog,
     service: Arc<Service>,
     webhook: Webhook,
     client: WebClient,
@@ -94,9 +97,12 @@ impl Sender {
     }
 
     async fn send_some(&mut self) -> Result<()> {
+        self.owner.require(Privilege::Connect)?;
         let (before, mut outcome) = (self.webhook.delivered, Ok(()));
         for event in self.service.events(before, 100).await? {
-            if self.webhook.types.is_empty() || self.webhook.types.contains(&event.kind) {
+            if (self.webhook.types.is_empty() || self.webhook.types.contains(&event.kind))
+                && self.owner.may_know_of(&event)
+            {
                 outcome = self
                     .send(&event)
                     .await

@@ -1,32 +1,34 @@
 //! The server: HTTP, Paimon's REST catalog, the PostgreSQL wire protocol and Flight SQL, on one warehouse.
 //!
 //! Each protocol only translates. What is admitted, for how long it runs and how it is cancelled is decided in
-//! `engine`, and what is recorded in `tarn-catalog`, so that protocols cannot differ in it.
+//! `engine`, and what is permitted and recorded in `tarn-catalog`, so that protocols cannot differ in it.
 
 mod delivery;
 mod engine;
 mod flight;
 mod http;
+mod listener;
 mod logging;
 mod postgres;
 mod rest;
 mod settings;
+mod tls;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tarn_catalog::Catalog;
+use tarn_catalog::{Catalog, KerberosLogin};
 use tarn_service::Services;
 use tarn_sql::SqlFunction;
 use tarn_table::{Error, Result};
-use tokio::net::{TcpListener, TcpSocket};
+
 use tokio::time::timeout;
 
 pub use settings::ServerSettings;
 pub use tarn_service::{MaintenanceSettings, Queue};
 
 use engine::Engine;
+use listener::Listener;
 
 /// DataFusion plans recursively, so every thread that may run a statement needs a stack of this size.
 pub const STACK_BYTES: usize = 32 << 20;
@@ -44,21 +46,27 @@ pub async fn serve(
     let catalog = catalog.serve(settings.store.as_deref()).await?;
     let store = catalog.service()?.store_name();
     tracing::info!("Warehouse {}, metadata in {store}", catalog.location());
-    let http = listen("HTTP", "--http", settings.http)?;
-    let postgres = settings.postgres.map(|address| listen("PostgreSQL", "--pg", address)).transpose()?;
-    let flight = settings.flight.map(|address| listen("Flight SQL", "--flight", address)).transpose()?;
+    let [http, postgres, flight] = listen(&catalog, &settings).await?;
+    if let Some(principal) = &settings.kerberos_principal {
+        KerberosLogin::start(principal, |outcome| match outcome {
+            Ok(()) => tracing::info!("Logged in to Kerberos"),
+            Err(error) => tracing::warn!("{error}"),
+        })?;
+    }
     let drain_time = settings.drain_time;
     let services = Services::open(&catalog, settings.maintenance.clone()).await?;
     let engine = Arc::new(Engine::new(catalog.clone(), functions, services, settings)?);
-    let deliveries = delivery::Deliveries::start(engine.service.clone()).await?;
+    let deliveries = delivery::Deliveries::start(catalog.clone()).await?;
 
-    engine.tasks.spawn(http::serve(http, engine.clone(), deliveries));
+    http.map(|listener| engine.tasks.spawn(http::serve(listener, engine.clone(), deliveries)));
     postgres.map(|listener| engine.tasks.spawn(postgres::serve(listener, engine.clone())));
     flight.map(|listener| engine.tasks.spawn(flight::serve(listener, engine.clone())));
     engine.start_jobs();
     engine.start_services();
     let follower = catalog.clone();
-    let follower = tokio::spawn(async move { follower.follow(|error| tracing::warn!("{error}")).await });
+    let warn = |error: &Error| tracing::warn!("{error}");
+    let follower =
+        tokio::spawn(async move { tokio::join!(follower.follow(warn), follower.follow_access(warn)) });
     tracing::info!("Ready");
 
     stop.await;
@@ -70,26 +78,33 @@ pub async fn serve(
         drop(timeout(LAST_CALL, engine.tasks.wait()).await);
     }
     follower.abort();
-    engine.service.store_actions().await
+    catalog.store_audit().await.and(engine.service.store_actions().await)
 }
 
-fn listen(protocol: &str, flag: &str, address: SocketAddr) -> Result<TcpListener> {
-    let bind = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        let listener = socket.listen(1024)?;
-        listener.local_addr().map(|bound| (listener, bound))
-    };
-    let (listener, bound) = bind().map_err(|cause| {
-        Error::io(format!("listen on {address}"), cause)
-            .with_help(format!("give another address with {flag}"))
-    })?;
-    tracing::info!("{protocol} on {bound}");
-    if !bound.ip().is_loopback() {
-        tracing::warn!("there are no users, so callers from other machines are refused");
+/// In the order HTTP, PostgreSQL, Flight SQL.
+async fn listen(catalog: &Catalog, settings: &ServerSettings) -> Result<[Option<Listener>; 3]> {
+    let ports = [
+        ("HTTP", "--http", Some(settings.http), "http/1.1"),
+        ("PostgreSQL", "--pg", settings.postgres, "postgresql"),
+        ("Flight SQL", "--flight", settings.flight, "h2"),
+    ];
+    let outward = ports.iter().find_map(|(_, flag, address, _)| {
+        Some((flag, address.filter(|address| !address.ip().is_loopback())?))
+    });
+    if let Some((flag, address)) = outward
+        && !catalog.has_users().await?
+    {
+        return Err(Error::invalid(format!(
+            "{flag} {address} is beyond this machine, and there are no users to log in as"
+        ))
+        .with_help("first run tarn sql -c \"CREATE USER root PASSWORD '...' ADMIN\" on the warehouse"));
     }
-    Ok(listener)
+    let mut listeners = [None, None, None];
+    for (listener, (name, flag, address, protocol)) in listeners.iter_mut().zip(ports) {
+        let tls = settings.tls.clone().map(|files| tls::Tls::new(files, protocol)).transpose()?;
+        *listener = address.map(|address| Listener::open(name, flag, address, tls)).transpose()?;
+    }
+    Ok(listeners)
 }
 
 /// For tickets, sessions and secrets.

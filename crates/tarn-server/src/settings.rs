@@ -1,6 +1,7 @@
 //! Where the server listens, and its limits.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tarn_service::MaintenanceSettings;
@@ -26,6 +27,14 @@ pub struct ServerSettings {
     pub logs_json: bool,
     /// Each request, statement and task.
     pub logs_details: bool,
+    /// PEM files: the certificate chain, and its key. Every port then takes only TLS.
+    pub tls: Option<[PathBuf; 2]>,
+    /// With it, HTTP accepts Kerberos tickets. The process needs the [`tarn_catalog::KerberosLogin::environment`] for it.
+    pub keytab: Option<String>,
+    /// As which the server logs in to other systems.
+    pub kerberos_principal: Option<String>,
+    /// As Hadoop's `auth_to_local`.
+    pub kerberos_rules: Vec<String>,
 }
 
 impl Default for ServerSettings {
@@ -44,6 +53,10 @@ impl Default for ServerSettings {
             maintenance: MaintenanceSettings::default(),
             logs_json: false,
             logs_details: false,
+            tls: None,
+            keytab: None,
+            kerberos_principal: None,
+            kerberos_rules: Vec::new(),
         }
     }
 }

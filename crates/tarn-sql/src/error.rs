@@ -18,9 +18,14 @@ pub(crate) fn from_datafusion(error: DataFusionError) -> Error {
             cause.to_string().trim_start_matches("sql parser error: ")
         )),
         DataFusionError::NotImplemented(feature) => Error::unsupported(format!("not supported: {feature}")),
-        DataFusionError::ResourcesExhausted(cause) => {
-            Error::invalid(format!("the query needs more memory: {cause}")).with_help("raise --memory-limit")
-        }
+        DataFusionError::ResourcesExhausted(cause) => Error::invalid(format!(
+            "the query needs more memory: {cause}"
+        ))
+        .with_help(if cause.contains("max-memory") {
+            "wait for your other queries, or ask for a larger quota"
+        } else {
+            "raise --memory-limit"
+        }),
         DataFusionError::IoError(cause) => Error::new(ErrorKind::Storage, cause),
         DataFusionError::Internal(cause) => Error::new(ErrorKind::Internal, cause),
         other => Error::invalid(other.message()),

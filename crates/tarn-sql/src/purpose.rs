@@ -4,7 +4,7 @@ use tarn_catalog::TableName;
 use tarn_table::Result;
 
 use crate::command::{dotted, takes_table};
-use crate::parse::{Command, JobCommand, MaterializedCommand, Name};
+use crate::parse::{AccessCommand, Command, JobCommand, MaterializedCommand, Name};
 use crate::{Session, Statement};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,6 +46,8 @@ impl Session {
             | ShowOptions(_)
             | DescribeDatabase(_)
             | DescribeTable(_) => (Reads, &verb, None, true),
+            Access(AccessCommand::Show { .. }, _) => (Reads, &verb, None, true),
+            Access(..) => (Writes, &verb, None, true),
             StatementSet(_) => (Writes, "insert", None, false),
             Materialized(MaterializedCommand::Explain(_)) => (Reads, &verb, None, false),
             Materialized(MaterializedCommand::Show { .. } | MaterializedCommand::ShowCreate(_)) => {

@@ -9,7 +9,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::execution::{FunctionRegistry, SessionState};
 use futures::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
-use tarn_catalog::{Catalog, DEFAULT_DATABASE, Source, TableName, View};
+use tarn_catalog::{Catalog, DEFAULT_DATABASE, Principal, Privilege, Source, TableName, View};
 use tarn_service::{Maintenance, Services};
 use tarn_table::{Error, Result, Table};
 
@@ -33,6 +33,8 @@ pub struct Session {
     pub(crate) readable_sources: Option<Vec<(TableName, Source)>>,
     pub(crate) zone: Zone,
     pub(crate) query_memory_limit: Option<usize>,
+    /// Shared by forks.
+    pub(crate) user_pools: Arc<query::UserPools>,
     pub(crate) warnings: Vec<String>,
     /// Only in a server.
     pub(crate) services: Option<Arc<Services>>,
@@ -55,6 +57,11 @@ pub enum Outcome {
 pub struct Rows {
     schema: SchemaRef,
     batches: BoxStream<'static, Result<RecordBatch>>,
+}
+
+/// The name that the rules know it by, even if it is a branch.
+pub(crate) fn ruled_name(table: &Table) -> Result<TableName> {
+    TableName::parse(table.name().split('$').next().unwrap_or_default(), "")
 }
 
 impl Rows {
@@ -96,6 +103,7 @@ impl Session {
             readable_sources: None,
             zone: Zone::utc(),
             query_memory_limit: None,
+            user_pools: Arc::default(),
             services: None,
             is_rehearsal: false,
             script: ScriptState::default(),
@@ -115,11 +123,22 @@ impl Session {
             readable_sources: self.readable_sources.clone(),
             zone: self.zone.clone(),
             query_memory_limit: self.query_memory_limit,
+            user_pools: self.user_pools.clone(),
             services: self.services.clone(),
             is_rehearsal: self.is_rehearsal,
             script: ScriptState::default(),
             warnings: Vec::new(),
         }
+    }
+
+    /// As [`Session::fork`], with the rights of `principal`.
+    pub fn fork_for(&self, principal: &Principal) -> Self {
+        Self { catalog: self.catalog.acting_as(principal), ..self.fork() }
+    }
+
+    /// Its owner has logged in anew, perhaps by other means or from elsewhere.
+    pub fn act_as(&mut self, principal: &Principal) {
+        self.catalog = self.catalog.acting_as(principal);
     }
 
     /// The most that one query's sorts, joins and aggregates may hold. Past it they spill, or fail.
@@ -226,11 +245,20 @@ impl Session {
             .collect()
     }
 
-    /// A table, or with a name such as `t$branch_fix`, a branch of one.
+    /// A table that may be read whole, or with a name such as `t$branch_fix`, a branch of one.
     pub(crate) async fn table(&self, name: &Name) -> Result<Table> {
+        self.table_for(&[Privilege::Select], name).await
+    }
+
+    /// On the strength of these privileges. `INSERT` and `UPDATE` may be on some columns if they come first.
+    pub(crate) async fn table_for(&self, privileges: &[Privilege], name: &Name) -> Result<Table> {
         let mut name = name.clone();
         let branch = name.last_mut().and_then(|last| last.find("$branch_").map(|at| last.split_off(at)));
-        let table = self.catalog.table(&self.table_name(&name)?).await?;
+        let name = self.table_name(&name)?;
+        let whole =
+            &privileges[usize::from(matches!(privileges[0], Privilege::Insert | Privilege::Update))..];
+        whole.iter().try_for_each(|privilege| self.catalog.require_on(*privilege, &name))?;
+        let table = self.catalog.table_for(privileges[0], &name).await?;
         match branch {
             Some(branch) => table.branch(&branch["$branch_".len()..]).await,
             None => Ok(table),

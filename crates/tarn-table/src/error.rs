@@ -23,7 +23,7 @@ pub enum ErrorKind {
     Corrupt,
     /// A bug in Tarn.
     Internal,
-    /// The caller is not known, or may not do this.
+    /// The caller is not known.
     Denied,
     /// A server has no room for the request now, and did nothing; try again later.
     Busy,
@@ -31,6 +31,8 @@ pub enum ErrorKind {
     Cancelled,
     /// The request is past a stated limit.
     TooLarge,
+    /// The caller is known, and lacks a privilege.
+    Forbidden,
 }
 
 #[derive(Debug, Clone)]

@@ -78,4 +78,4 @@ pub use tend::{Chore, ChoreKind, Done, Health};
 pub use values::{
     RowKind, arrow_field, arrow_type, conform, datum_at, paimon_type, same_name, to_strftime, wall_clock,
 };
-pub use write::{Committed, TableEditor, TableWriter};
+pub use write::{Committed, TableEditor, TableWriter, WriteGuard};

@@ -122,6 +122,9 @@ impl Outline {
             }
             paths.push(self.storage.path(&format!("manifest/{name}"))?);
         }
+        if let Some(name) = snapshot.statistics.as_ref().filter(|name| name.contains('/')) {
+            return Err(Error::invalid(format!("'{name}' cannot be the name of a file of statistics")));
+        }
         for path in paths {
             if !self.storage.exists(&path).await? {
                 return Err(Error::invalid(format!("the snapshot names /{path}, which does not exist"))

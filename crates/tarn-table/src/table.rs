@@ -27,6 +27,7 @@ pub struct Table {
     pub(crate) grace_millis: i64,
     /// It may write a materialized table.
     pub(crate) refreshes: bool,
+    pub(crate) guard: Option<Arc<dyn crate::WriteGuard>>,
     other_schemas: Arc<Mutex<HashMap<SchemaId, Arc<TableSchema>>>>,
 }
 
@@ -58,7 +59,9 @@ impl Table {
         while self.storage.exists(&schema_path(&self.storage, SchemaId(id.0 + 1))?).await? {
             id.0 += 1;
         }
-        Self::open_at(&self.name, self.storage.clone(), runtime, schema_path(&self.storage, id)?).await
+        Self::open_at(&self.name, self.storage.clone(), runtime, schema_path(&self.storage, id)?)
+            .await
+            .map(|table| table.guarded_as(self))
     }
 
     async fn open_at(name: &str, storage: Storage, runtime: Arc<Runtime>, path: Path) -> Result<Self> {
@@ -92,6 +95,7 @@ impl Table {
             pinned: None,
             grace_millis: 0,
             refreshes: false,
+            guard: None,
             other_schemas: Arc::default(),
         }
     }
@@ -168,7 +172,7 @@ impl Table {
             )
             .with_help("run it again"));
         }
-        Ok(Self::new(&self.name, self.storage.clone(), self.runtime.clone(), layout))
+        Ok(Self::new(&self.name, self.storage.clone(), self.runtime.clone(), layout).guarded_as(self))
     }
 
     /// Every schema that the table has had, oldest first.

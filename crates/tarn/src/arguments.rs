@@ -31,7 +31,7 @@ pub(crate) struct SettingFlags {
     #[serde(alias = "memory_limit")]
     pub(crate) memory_limit: Option<String>,
     /// Send sql, ingest, diff, jobs or apply to this server, such as http://127.0.0.1:8470
-    #[arg(long, global = true, env = "TARN_URL", display_order = 102)]
+    #[arg(long, global = true, env = "TARN_URL", hide_env_values = true, display_order = 102)]
     pub(crate) url: Option<String>,
     /// Memory for manifests, footers and pages [default: a sixteenth of the limit, up to 512MB]
     #[arg(long, global = true, env = "TARN_CACHE_SIZE", value_name = "SIZE", display_order = 103)]
@@ -39,6 +39,12 @@ pub(crate) struct SettingFlags {
     /// Local disk for data that was read from buckets [default: 1GB]
     #[arg(long, global = true, env = "TARN_DISK_CACHE_SIZE", value_name = "SIZE", display_order = 104)]
     pub(crate) disk_cache_size: Option<String>,
+    /// With --url: the user to log in as, whose password is in TARN_PASSWORD; or set TARN_TOKEN
+    #[arg(long, global = true, env = "TARN_USER", value_name = "NAME", display_order = 105)]
+    pub(crate) user: Option<String>,
+    /// With --url: the authority that signed the server's certificate, as PEM [default: the system's]
+    #[arg(long, global = true, env = "TARN_CA_CERT", value_name = "FILE", display_order = 106)]
+    pub(crate) ca_cert: Option<PathBuf>,
     #[arg(skip)]
     #[serde(default)]
     pub(crate) serve: Serve,
@@ -58,7 +64,7 @@ pub(crate) enum Command {
     Ingest(Ingest),
     /// Serve the warehouse over HTTP, Paimon's REST catalog, the PostgreSQL protocol and Flight SQL
     #[command(after_help = "Examples:\n  tarn serve -w /data/lake\n  psql -h 127.0.0.1 -p 8432 tarn")]
-    Serve(Serve),
+    Serve(Box<Serve>),
     /// List, start, stop and reset the jobs that a server runs
     #[command(after_help = "Examples:\n  tarn jobs --topic dental\n  tarn jobs log dental")]
     Jobs(Jobs),
@@ -275,6 +281,22 @@ pub(crate) struct Serve {
     /// The metadata store: postgres://..., mysql://... or sqlite:FILE [default: SQLite in the warehouse]
     #[arg(long, env = "TARN_STORE", value_name = "URL", hide_env_values = true)]
     pub(crate) store: Option<String>,
+    /// The certificate chain, as PEM; every port then takes only TLS
+    #[arg(long, env = "TARN_TLS_CERT", value_name = "FILE")]
+    pub(crate) tls_cert: Option<PathBuf>,
+    /// The certificate's private key, as PEM
+    #[arg(long, env = "TARN_TLS_KEY", value_name = "FILE")]
+    pub(crate) tls_key: Option<PathBuf>,
+    /// Kerberos keys: HTTP/host to accept tickets, and those of --kerberos-principal
+    #[arg(long, env = "TARN_KEYTAB", value_name = "FILE")]
+    pub(crate) keytab: Option<String>,
+    /// The principal that the server logs in to Kafka as
+    #[arg(long, env = "TARN_KERBEROS_PRINCIPAL", value_name = "NAME")]
+    pub(crate) kerberos_principal: Option<String>,
+    /// Maps principals to users, as Hadoop's auth_to_local; may be given several times [default: DEFAULT]
+    #[arg(long = "kerberos-rule", env = "TARN_KERBEROS_RULES", value_name = "RULE", value_delimiter = '\n')]
+    #[serde(default)]
+    pub(crate) kerberos_rules: Vec<String>,
     /// How many queries and loads run at once [default: 4 for each core]
     #[arg(long, env = "TARN_MAX_QUERIES", value_name = "N")]
     pub(crate) max_queries: Option<std::num::NonZeroU16>,

@@ -1,9 +1,10 @@
 //! `tarn serve`.
 
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
-use tarn_catalog::Catalog;
+use tarn_catalog::{Catalog, KerberosLogin, NameRules};
 use tarn_server::{Queue, ServerSettings};
 use tarn_sql::SqlFunction;
 use tarn_table::{Error, Result, parse_duration};
@@ -25,6 +26,25 @@ impl Serve {
         settings.postgres = optional("--pg", self.pg.or(file.pg), settings.postgres)?;
         settings.flight = optional("--flight", self.flight.or(file.flight), settings.flight)?;
         settings.store = self.store.or(file.store);
+        settings.tls = match (self.tls_cert.or(file.tls_cert), self.tls_key.or(file.tls_key)) {
+            (Some(chain), Some(key)) => Some([chain, key]),
+            (None, None) => None,
+            _ => {
+                return Err(
+                    Error::invalid("only one of --tls-cert and --tls-key is given").with_help("give both")
+                );
+            }
+        };
+        (settings.keytab, settings.kerberos_principal) =
+            (self.keytab.or(file.keytab), self.kerberos_principal.or(file.kerberos_principal));
+        settings.kerberos_rules =
+            if self.kerberos_rules.is_empty() { file.kerberos_rules } else { self.kerberos_rules };
+        NameRules::parse(&settings.kerberos_rules)?;
+        if settings.keytab.is_none()
+            && (settings.kerberos_principal.is_some() || !settings.kerberos_rules.is_empty())
+        {
+            return Err(Error::invalid("Kerberos needs a keytab").with_help("add --keytab FILE"));
+        }
         settings.max_queries = self.max_queries.or(file.max_queries).map(|count| count.get().into());
         settings.max_queued = self.max_queued.or(file.max_queued).map_or(settings.max_queued, Into::into);
         settings.query_timeout =
@@ -94,7 +114,21 @@ fn duration(flag: &str, text: Option<String>, default: Duration) -> Result<Durat
     Ok(Duration::from_millis(millis as u64))
 }
 
+/// Kerberos takes its keytab from the environment, which a process with threads cannot safely change. So it starts again.
+fn use_keytab(keytab: &str) -> Result<()> {
+    let wanted = KerberosLogin::environment(keytab)?;
+    if wanted.iter().all(|(name, value)| std::env::var(name).as_ref() == Ok(value)) {
+        return Ok(());
+    }
+    let program = std::env::current_exe().map_err(|cause| Error::io("find this program", cause))?;
+    Err(Error::io(
+        "start again with the keytab",
+        std::process::Command::new(program).args(std::env::args_os().skip(1)).envs(wanted).exec(),
+    ))
+}
+
 pub(crate) async fn run(catalog: Catalog, functions: &[SqlFunction], settings: ServerSettings) -> Result<()> {
+    settings.keytab.as_deref().map(use_keytab).transpose()?;
     let listen = |kind| signal(kind).map_err(|cause| Error::io("listen for signals", cause));
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
     let stop = async {

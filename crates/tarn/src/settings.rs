@@ -46,7 +46,7 @@ impl Settings {
         // Of a warehouse and a URL, the one from the earlier source counts.
         let url = flags.url.filter(|_| !warehouse_is_flag).or(file.url.filter(|_| flags.warehouse.is_none()));
         let (server, url) = match command {
-            Command::Serve(serve) => (std::mem::take(serve).resolve(file.serve)?, None),
+            Command::Serve(serve) => (std::mem::take(&mut **serve).resolve(file.serve)?, None),
             Command::Check { .. } | Command::Demo(_) if url.is_some() => {
                 return Err(Error::invalid("this command works on a warehouse, and not through a server")
                     .with_help("name one with -w"));
@@ -55,7 +55,9 @@ impl Settings {
         };
         Ok(Self {
             warehouse: flags.warehouse.or(file.warehouse).unwrap_or_else(|| "warehouse".into()),
-            remote: url.as_deref().map(Remote::new).transpose()?,
+            remote: url
+                .map(|url| Remote::new(&url, flags.user.or(file.user), flags.ca_cert.or(file.ca_cert)))
+                .transpose()?,
             server,
             memory_limit: size(
                 "the memory limit",

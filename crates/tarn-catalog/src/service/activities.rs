@@ -9,7 +9,7 @@ use tarn_table::{Error, ErrorKind, Result};
 use tokio_util::sync::CancellationToken;
 
 use super::{Action, Service};
-use crate::{Principal, TableName};
+use crate::{Catalog, Principal, Privilege, TableName};
 
 const MAX_TEXT_BYTES: usize = 2000;
 const FAILURES_KEPT: usize = 200;
@@ -41,6 +41,8 @@ pub struct Activity {
     pub(super) is_stored: bool,
     #[serde(skip)]
     cancel: CancellationToken,
+    #[serde(skip)]
+    owner: Principal,
 }
 
 pub(super) struct Activities {
@@ -105,6 +107,7 @@ impl Service {
             action,
             is_stored: false,
             cancel,
+            owner: principal.clone(),
         };
         self.activities.lists().live.insert(id, activity);
         id
@@ -154,6 +157,32 @@ impl Service {
             .get(&id)
             .map(|activity| activity.cancel.cancel())
             .ok_or_else(|| not_running(id))
+    }
+}
+
+impl Catalog {
+    /// The caller's own, or with `MONITOR` everybody's.
+    pub fn activities(&self) -> Result<Vec<Activity>> {
+        let (mut all, sees_all) = (self.service()?.activities(), self.require(Privilege::Monitor).is_ok());
+        all.retain(|activity| sees_all || activity.owner == self.principal);
+        Ok(all)
+    }
+
+    /// Another's error may quote rows, so only an administrator is shown it.
+    pub fn activity(&self, id: i64) -> Result<Activity> {
+        let mut activity = self.service()?.activity(id)?;
+        if activity.owner != self.principal {
+            self.require(Privilege::Monitor)?;
+            activity.error.take_if(|_| self.require(Privilege::Admin).is_err());
+        }
+        Ok(activity)
+    }
+
+    pub fn cancel_activity(&self, id: i64) -> Result<()> {
+        if self.service()?.activity(id)?.owner != self.principal {
+            self.require(Privilege::Admin)?;
+        }
+        self.service()?.cancel_activity(id)
     }
 }
 

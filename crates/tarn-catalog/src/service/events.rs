@@ -57,6 +57,14 @@ impl Event {
     }
 }
 
+impl crate::Catalog {
+    /// An event counts rows and names partitions, so it is for those who may read all of its table.
+    pub fn may_know_of(&self, event: &Event) -> bool {
+        let may_read = |name: TableName| self.require_on(crate::Privilege::Select, &name).is_ok();
+        TableName::new(&event.database, &event.table).is_ok_and(may_read)
+    }
+}
+
 impl Service {
     /// 0 if there is none.
     pub async fn newest_event_id(&self) -> Result<i64> {

@@ -188,12 +188,13 @@ impl Catalog {
     /// In a server, brings the index and the log up to date for these tables. What fails is done later.
     pub async fn notice(&self, names: &[TableName]) {
         if self.service.is_some() {
-            drop(self.synchronise(Some(names.to_vec()), false).await);
+            drop(self.unrestricted().synchronise(Some(names.to_vec()), false).await);
         }
     }
 
     /// Rebuilds the index from storage, and logs what it had missed.
     pub async fn repair(&self) -> Result<Vec<IndexedTable>> {
+        self.require(crate::Privilege::Admin)?;
         let service = self.service()?;
         *service.follower.known.lock().await = None;
         self.synchronise(None, true).await?;

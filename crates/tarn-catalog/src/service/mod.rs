@@ -58,6 +58,7 @@ impl Catalog {
         };
         service.newest_event.send_replace(service.newest_event_id().await?);
         let catalog = Self { service: Some(Arc::new(service)), ..self };
+        catalog.rules().await?;
         catalog.settle_write_keys().await.map(|()| catalog)
     }
 

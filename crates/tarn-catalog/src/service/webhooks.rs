@@ -14,6 +14,9 @@ pub struct Webhook {
     pub secret: String,
     /// The types of event that it gets; all if there are none.
     pub types: Vec<String>,
+    /// It gets the events that this one may know of.
+    #[serde(default)]
+    pub owner: crate::Principal,
     /// The id of the last event that it has, or had no use for.
     #[serde(skip)]
     pub delivered: i64,

@@ -7,6 +7,7 @@ mod formats;
 mod kafka;
 mod lake;
 mod options;
+mod privileges;
 mod secrets;
 mod settings;
 mod watch;
@@ -19,8 +20,9 @@ pub(crate) use files::{FolderValue, Input, find_inputs};
 pub(crate) use lake::is_lake;
 pub use lake::{lake_source, reader_name};
 pub(crate) use options::{Options, TableFilter, lake_name};
+pub use privileges::source_privileges;
 pub(crate) use secrets::{masked, masked_text};
-pub use secrets::{resolve as resolve_secrets, shown_option};
+pub use secrets::{resolve as resolve_secrets, shown_option, shown_options};
 pub use settings::check_source;
 pub(crate) use settings::{Connector, Settings};
 

@@ -62,6 +62,10 @@ pub fn shown_option(key: &str, value: &str) -> String {
     literals(key, value).into_iter().fold(value.into(), |shown: String, secret| shown.replace(secret, MASK))
 }
 
+pub fn shown_options(options: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+    options.iter().map(|(key, value)| (key.clone(), shown_option(key, value))).collect()
+}
+
 pub(super) fn spelt_out(options: &BTreeMap<String, String>) -> Vec<String> {
     options
         .iter()
@@ -79,6 +83,10 @@ pub(crate) fn masked_text(text: &str, secrets: &[String]) -> String {
 pub(crate) fn masked(error: &Error, secrets: &[String]) -> Error {
     let plain = Error::new(error.kind(), masked_text(error.message(), secrets));
     error.help().map(|help| masked_text(help, secrets)).into_iter().fold(plain, Error::with_help)
+}
+
+pub(super) fn has_reference(value: &str) -> bool {
+    REFERENCE.is_match(value)
 }
 
 /// With a stand-in for each reference.

@@ -82,7 +82,7 @@ impl Pipeline<'_> {
         let was_reset = floor.state.follow_reset(&feed.requests);
         let mut behind = BTreeMap::new();
         for (name, serial) in &floor.tables {
-            let sink = match catalog.table(&TableName::new(&database, name)?).await {
+            let sink = match catalog.table_to_fill(&TableName::new(&database, name)?).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => None,
                 table => Some(self.open_sink(table?).await?),
             };
@@ -225,7 +225,7 @@ impl Pipeline<'_> {
             return Ok(None);
         };
         let name = TableName::new(&mirror.floor.database, table)?;
-        let sink = match self.catalog.table(&name).await {
+        let sink = match self.catalog.table_to_fill(&name).await {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Some(name)),
             found => self.open_sink(found?).await?,
         };
@@ -251,7 +251,7 @@ impl Pipeline<'_> {
             return Ok(());
         }
         self.commit_table(table).await?;
-        let altered = self.sinks[table].applier.table.alter(changes).await?;
+        let altered = self.catalog.alter_table(&self.sinks[table].applier.table, changes).await?;
         let columns =
             altered.schema().fields.iter().map(|field| format!("{} {}", field.name, field.data_type.kind));
         self.monitor

@@ -128,7 +128,7 @@ impl Feed {
         };
         match &self.destination {
             Destination::Table(name, _) => {
-                if settings.has_changes() && catalog.table(name).await?.schema().primary_keys.is_empty() {
+                if settings.has_changes() && catalog.table_schema(name).await?.primary_keys.is_empty() {
                     return Err(Error::invalid(format!(
                         "the source updates and deletes rows, but {name} has no primary key"
                     ))

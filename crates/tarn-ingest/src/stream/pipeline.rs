@@ -88,7 +88,7 @@ impl<'a> Pipeline<'a> {
         match &feed.destination {
             Destination::Database(name, options) => pipeline.open_mirror(name, options).await?,
             Destination::Table(name, transform) => {
-                let table = catalog.table(name).await?;
+                let table = catalog.table_for(tarn_catalog::Privilege::Insert, name).await?;
                 pipeline.performed =
                     floors(catalog).read(&Performed::document(&feed.id)).await?.unwrap_or_default();
                 let mapping = Mapping::through(&table, &feed.source, transform.clone());

@@ -1,6 +1,5 @@
 //! Starts the work that goes on by itself, and runs the statements of alert rules for it.
 
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use tarn_catalog::Principal;
@@ -8,7 +7,7 @@ use tarn_service::{Finding, Labels, Rule, SqlRunner};
 use tarn_table::Result;
 use tokio::runtime::Handle;
 
-use super::{Caller, Engine};
+use super::Engine;
 
 impl Engine {
     fn heavy_threads(&self) -> &Handle {
@@ -59,7 +58,7 @@ impl SqlRunner for Rules {
 
     async fn remedy(&self, rule: &Rule, labels: &Labels) -> Result<()> {
         let (session, statement) = self.0.blank_session.remedy(rule, labels)?;
-        let caller = Caller::new(Principal::of_caller(Ipv4Addr::LOCALHOST.into())?, "alert");
+        let caller = self.0.caller(&Principal::default(), "alert");
         self.0.run(&caller, &Arc::new(session.into()), statement).await?.answer.finish().await.map(drop)
     }
 }

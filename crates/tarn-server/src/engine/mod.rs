@@ -4,6 +4,7 @@
 //! however much of one kind there is, the others get their turn.
 
 mod background;
+mod caller;
 mod lane;
 mod relations;
 mod results;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
-use tarn_catalog::{Catalog, Principal, Service, TableName};
+use tarn_catalog::{Catalog, NameRules, Service, TableName};
 use tarn_service::Services;
 use tarn_sql::{Session, SqlFunction};
 use tarn_table::{Error, ErrorKind, Result};
@@ -24,6 +25,7 @@ use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
+pub(crate) use caller::Caller;
 pub(crate) use relations::Relation;
 pub(crate) use results::{Batches, off_thread};
 pub(crate) use statements::{Answer, MAX_SQL_BYTES, SharedSession, after_writes, split};
@@ -32,7 +34,11 @@ use crate::ServerSettings;
 use lane::Lane;
 
 pub(crate) struct Engine {
-    pub(crate) catalog: Catalog,
+    /// With an administrator's rights, and so not for the protocols.
+    catalog: Catalog,
+    /// If Kerberos is accepted.
+    name_rules: Option<Arc<NameRules>>,
+    shares: caller::Shares,
     pub(crate) service: Arc<Service>,
     pub(crate) services: Services,
     /// What a stopping server waits for.
@@ -48,23 +54,6 @@ pub(crate) struct Engine {
     heavy: Lane,
     /// `None` only while the engine is dropped.
     heavy_threads: Option<Runtime>,
-}
-
-/// Who asks, and by which way.
-#[derive(Clone)]
-pub(crate) struct Caller {
-    pub(crate) principal: Principal,
-    pub(crate) protocol: &'static str,
-    /// Cancels all that this caller has started.
-    pub(crate) cancel: CancellationToken,
-    /// The caller's own limit, which also holds for writes.
-    pub(crate) timeout: Option<Duration>,
-}
-
-impl Caller {
-    pub(crate) fn new(principal: Principal, protocol: &'static str) -> Self {
-        Self { principal, protocol, cancel: CancellationToken::new(), timeout: None }
-    }
 }
 
 pub(crate) struct Work {
@@ -84,6 +73,11 @@ impl Work {
             writes: true,
             is_light,
         }
+    }
+
+    /// A small one, of no table.
+    pub(crate) fn change(text: String) -> Self {
+        Self { text, action: None, writes: true, is_light: true }
     }
 
     pub(crate) fn read(text: String, is_light: bool) -> Self {
@@ -124,6 +118,12 @@ impl Engine {
             service: catalog.service()?.clone(),
             services,
             catalog,
+            name_rules: settings
+                .keytab
+                .as_ref()
+                .map(|_| NameRules::parse(&settings.kerberos_rules).map(Arc::new))
+                .transpose()?,
+            shares: Default::default(),
             tasks: TaskTracker::new(),
             draining: CancellationToken::new(),
             ending: CancellationToken::new(),
@@ -146,8 +146,12 @@ impl Engine {
                 Err(Error::new(ErrorKind::Busy, "the server is stopping")
                     .with_help("try again once it is back"))
             }
-            false => Ok(()),
+            false => self.catalog.check_audit_room(),
         }
+    }
+
+    pub(crate) fn memory_limit(&self) -> usize {
+        self.catalog.runtime().memory_limit()
     }
 
     /// Queues `future`, and runs it in its turn.
@@ -160,11 +164,13 @@ impl Engine {
         self.check_open()?;
         let (engine, cancel, Work { text, action, writes, is_light }) =
             (self.clone(), caller.cancel.child_token(), work);
+        let share = (!is_light).then(|| self.shares.take(caller)).transpose();
+        let share = share.inspect_err(|error| caller.audit(|| text.clone(), Some(error)))?;
         let id =
-            self.service.begin_activity(&caller.principal, caller.protocol, &text, action, cancel.clone());
+            self.service.begin_activity(caller.principal(), caller.protocol, &text, action, cancel.clone());
         let limit = caller.timeout.into_iter().chain((!writes).then_some(self.query_timeout)).min();
         let cancels = (!writes).then(|| cancel.clone().drop_guard());
-        let (protocol, arrived) = (caller.protocol, Instant::now());
+        let (caller, protocol, arrived) = (caller.clone(), caller.protocol, Instant::now());
         let supervised = async move {
             let in_turn = async {
                 let _slot = (if is_light { &engine.light } else { &engine.heavy })
@@ -178,6 +184,8 @@ impl Engine {
             };
             let outcome = engine.until_stopped(&cancel, limit, writes, in_turn).await;
             let (failure, took) = (outcome.as_ref().err(), arrived.elapsed());
+            drop(share);
+            caller.audit(|| text.clone(), failure);
             engine.service.end_activity(id, failure);
             engine.services.metrics.count_statement(protocol, failure, took);
             let (sql, error) = (&text[..text.floor_char_boundary(2000)], failure.map(Error::message));
@@ -206,6 +214,7 @@ impl Engine {
     pub(crate) async fn look_up<T>(
         &self,
         caller: &Caller,
+        text: impl FnOnce() -> String,
         future: impl Future<Output = Result<Option<T>>>,
     ) -> Result<Option<T>> {
         self.check_open()?;
@@ -216,6 +225,7 @@ impl Engine {
         };
         let outcome = self.until_stopped(&caller.cancel, Some(limit), false, in_turn).await;
         if !matches!(outcome, Ok(None)) {
+            caller.audit(text, outcome.as_ref().err());
             self.services.metrics.count_statement(caller.protocol, outcome.as_ref().err(), arrived.elapsed());
         }
         outcome

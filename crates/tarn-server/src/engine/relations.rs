@@ -5,7 +5,7 @@ use tarn_catalog::{TableName, View};
 use tarn_sql::{Outcome, Statement};
 use tarn_table::{Field, Result, TypeKind, paimon_type};
 
-use super::Engine;
+use super::{Caller, Engine};
 
 pub(crate) struct Relation {
     pub(crate) name: TableName,
@@ -18,11 +18,11 @@ pub(crate) struct Relation {
 
 impl Engine {
     /// Sorted. One that is damaged is listed with no columns, so that it does not hide the others.
-    pub(crate) async fn relations(&self, with_columns: bool) -> Result<Vec<Relation>> {
+    pub(crate) async fn relations(&self, caller: &Caller, with_columns: bool) -> Result<Vec<Relation>> {
         let mut names = Vec::new();
-        for database in self.catalog.databases().await? {
+        for database in caller.catalog.databases().await? {
             let (tables, views) =
-                futures::join!(self.catalog.tables(&database), self.catalog.views(&database));
+                futures::join!(caller.catalog.tables(&database), caller.catalog.views(&database));
             for (listed, is_view) in [(tables, false), (views, true)] {
                 let valid = listed
                     .unwrap_or_default()
@@ -37,27 +37,32 @@ impl Engine {
             let mut relation =
                 Relation { name, view_query, fields: Vec::new(), primary_key: Vec::new(), comment: None };
             if with_columns {
-                drop(self.describe(&mut relation).await);
+                drop(self.describe(caller, &mut relation).await);
             }
             relation
         };
         Ok(stream::iter(names).map(describe).buffered(16).collect().await)
     }
 
-    async fn describe(&self, relation: &mut Relation) -> Result<()> {
+    async fn describe(&self, caller: &Caller, relation: &mut Relation) -> Result<()> {
         if relation.view_query.is_none() {
-            let schema = self.catalog.table_schema(&relation.name).await?;
+            let schema = caller.catalog.table_schema(&relation.name).await?;
             (relation.fields, relation.primary_key, relation.comment) =
                 (schema.fields, schema.primary_keys, schema.comment);
-        } else if let Some((name, view)) = self.catalog.view(&relation.name).await? {
+        } else if let Some((name, view)) = caller.catalog.view(&relation.name).await? {
             (relation.view_query, relation.comment) = (Some(view.query.clone()), view.comment.clone());
-            relation.fields = self.view_fields(&name, &view).await?;
+            relation.fields = self.view_fields(caller, &name, &view).await?;
         }
         Ok(())
     }
 
     /// As its maker gave them, or else as its query gives them now.
-    pub(crate) async fn view_fields(&self, name: &TableName, view: &View) -> Result<Vec<Field>> {
+    pub(crate) async fn view_fields(
+        &self,
+        caller: &Caller,
+        name: &TableName,
+        view: &View,
+    ) -> Result<Vec<Field>> {
         if !view.fields.is_empty() {
             return Ok(view.fields.clone());
         }
@@ -65,7 +70,9 @@ impl Engine {
         let query =
             Statement::split(&format!("SELECT * FROM `{}`.`{}` LIMIT 0", name.database(), name.table()))?
                 .remove(0);
-        let Outcome::Rows(rows) = self.blank_session.fork().run(query).await? else { return Ok(Vec::new()) };
+        let Outcome::Rows(rows) = self.blank_session.fork_for(caller.principal()).run(query).await? else {
+            return Ok(Vec::new());
+        };
         let field = |(id, field): (i32, &arrow::datatypes::FieldRef)| {
             Field::new(
                 id,

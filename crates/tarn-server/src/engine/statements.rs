@@ -60,10 +60,11 @@ pub(crate) fn split(script: &str) -> Result<Vec<Statement>> {
 impl Engine {
     pub(crate) async fn new_session(
         &self,
+        caller: &Caller,
         database: Option<&str>,
         zone: Option<&str>,
     ) -> Result<SharedSession> {
-        let mut session = self.blank_session.fork();
+        let mut session = self.blank_session.fork_for(caller.principal());
         if let Some(database) = database {
             session.use_database(database).await?;
         }
@@ -99,12 +100,13 @@ impl Engine {
         statement: Statement,
     ) -> Result<Reply> {
         let mut session = session.clone().lock_owned().await;
+        session.act_as(caller.principal());
         if statement.first_word() == "select" {
             let whole = async {
                 let Some(rows) = session.look_up(&statement).await? else { return Ok(None) };
                 Ok(Some(Batches::of(rows.schema(), rows.try_collect().await?)))
             };
-            if let Some(found) = self.look_up(caller, Box::pin(whole)).await? {
+            if let Some(found) = self.look_up(caller, || statement.text(), Box::pin(whole)).await? {
                 return Ok(Reply {
                     answer: Answer::Rows(found),
                     warnings: Vec::new(),
@@ -113,7 +115,11 @@ impl Engine {
                 });
             }
         }
-        let purpose = session.purpose(&statement)?;
+        // Where a statement's secrets are is known only once it can be read.
+        let unread = |_: &Error| {
+            caller.audit(|| "...".into(), Some(&Error::invalid("the statement could not be read")))
+        };
+        let purpose = session.purpose(&statement).inspect_err(unread)?;
         let (action, effect) = (purpose.action, purpose.effect);
         let work = Work {
             text: statement.shown_text(),

@@ -35,7 +35,7 @@ impl Flight {
         let database = command.schema.as_deref().filter(|name| !name.is_empty()).or(call.database.as_deref());
         let (name, catalog) = (
             TableName::parse(&command.table, database.unwrap_or(DEFAULT_DATABASE))?,
-            self.engine.catalog.clone(),
+            call.caller.catalog.clone(),
         );
         let work = Work::write("load", &name, false);
         self.engine
@@ -56,7 +56,7 @@ async fn ingest(
         return Err(Error::invalid("the rows came without a schema"));
     };
     let wanted = command.table_definition_options.unwrap_or_default();
-    let (table, is_new) = match catalog.table(name).await {
+    let (table, is_new) = match catalog.table_to_fill(name).await {
         Err(error)
             if error.kind() == ErrorKind::NotFound
                 && wanted.if_not_exist() == TableNotExistOption::Create =>

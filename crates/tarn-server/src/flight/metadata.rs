@@ -11,7 +11,7 @@ use tarn_catalog::{DEFAULT_DATABASE, TableName};
 use tarn_table::{Error, ErrorKind, Result, arrow_field};
 
 use super::{CATALOG, Flight};
-use crate::engine::Batches;
+use crate::engine::{Batches, Caller};
 
 const TABLE: &str = "TABLE";
 const VIEW: &str = "VIEW";
@@ -21,7 +21,7 @@ fn internal(cause: FlightError) -> Error {
 }
 
 impl Flight {
-    pub(super) async fn metadata(&self, command: Command) -> Result<RecordBatch> {
+    pub(super) async fn metadata(&self, caller: &Caller, command: Command) -> Result<RecordBatch> {
         match command {
             Command::CommandGetCatalogs(query) => {
                 let mut builder = query.into_builder();
@@ -30,7 +30,7 @@ impl Flight {
             }
             Command::CommandGetDbSchemas(query) => {
                 let mut builder = query.into_builder();
-                self.engine
+                caller
                     .catalog
                     .databases()
                     .await?
@@ -40,7 +40,7 @@ impl Flight {
             }
             Command::CommandGetTables(query) => {
                 let (relations, mut builder) =
-                    (self.engine.relations(query.include_schema).await?, query.into_builder());
+                    (self.engine.relations(caller, query.include_schema).await?, query.into_builder());
                 for relation in relations {
                     let schema = Batches::plain_schema(&Schema::new(Vec::from_iter(
                         relation.fields.iter().map(arrow_field),
@@ -69,23 +69,23 @@ impl Flight {
                 facts.append(SqlInfo::SqlIdentifierQuoteChar, "\"");
                 query.into_builder(&facts.build().map_err(internal)?).build()
             }
-            Command::CommandGetPrimaryKeys(query) => return self.primary_key(query).await,
+            Command::CommandGetPrimaryKeys(query) => return primary_key(caller, query).await,
             other => return Err(Error::unsupported(format!("{} is not supported", other.type_url()))),
         }
         .map_err(internal)
     }
+}
 
-    async fn primary_key(&self, query: CommandGetPrimaryKeys) -> Result<RecordBatch> {
-        let name = TableName::new(query.db_schema.as_deref().unwrap_or(DEFAULT_DATABASE), &query.table)?;
-        let key = self.engine.catalog.table_schema(&name).await?.primary_keys;
-        let each = |text: &str| Arc::new(StringArray::from(vec![text; key.len()])) as ArrayRef;
-        Ok(RecordBatch::try_from_iter_with_nullable([
-            ("catalog_name", each(CATALOG), true),
-            ("db_schema_name", each(name.database()), true),
-            ("table_name", each(name.table()), false),
-            ("column_name", Arc::new(StringArray::from(key.clone())), false),
-            ("key_name", each(&format!("{}_pkey", name.table())), true),
-            ("key_sequence", Arc::new(Int32Array::from_iter_values(1..=key.len() as i32)), false),
-        ])?)
-    }
+async fn primary_key(caller: &Caller, query: CommandGetPrimaryKeys) -> Result<RecordBatch> {
+    let name = TableName::new(query.db_schema.as_deref().unwrap_or(DEFAULT_DATABASE), &query.table)?;
+    let key = caller.catalog.table_schema(&name).await?.primary_keys;
+    let each = |text: &str| Arc::new(StringArray::from(vec![text; key.len()])) as ArrayRef;
+    Ok(RecordBatch::try_from_iter_with_nullable([
+        ("catalog_name", each(CATALOG), true),
+        ("db_schema_name", each(name.database()), true),
+        ("table_name", each(name.table()), false),
+        ("column_name", Arc::new(StringArray::from(key.clone())), false),
+        ("key_name", each(&format!("{}_pkey", name.table())), true),
+        ("key_sequence", Arc::new(Int32Array::from_iter_values(1..=key.len() as i32)), false),
+    ])?)
 }

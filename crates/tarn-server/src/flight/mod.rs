@@ -2,6 +2,7 @@
 //!
 //! There are no sessions: the headers `database` and `time-zone` say for each call what one would hold.
 
+mod guard;
 mod ingest;
 mod metadata;
 mod service;
@@ -12,15 +13,16 @@ use std::sync::Arc;
 use arrow_flight::flight_service_server::FlightServiceServer;
 use axum::body::Body;
 use axum::middleware;
-use tarn_catalog::Principal;
+
 use tarn_table::{Error, ErrorKind, Result};
-use tokio::net::TcpListener;
+
 use tonic::service::Routes;
 use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
+
 use tonic::{Code, Request, Status};
 
 use crate::engine::{Caller, Engine};
+use crate::listener::Listener;
 
 const CATALOG: &str = "tarn";
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
@@ -28,14 +30,21 @@ const MAX_MESSAGE_BYTES: usize = 64 << 20;
 struct Flight {
     engine: Arc<Engine>,
     results: statements::Results,
+    guard: Arc<guard::Guard>,
 }
 
-pub(crate) async fn serve(listener: TcpListener, engine: Arc<Engine>) {
+pub(crate) async fn serve(listener: Listener, engine: Arc<Engine>) {
     let (draining, results) = (engine.draining.clone(), statements::Results::default());
-    let service =
-        FlightServiceServer::new(Flight { engine, results }).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
-    let routes = Routes::new(service).into_axum_router().layer(middleware::map_request(guard_upload));
+    let guard = Arc::new(guard::Guard { engine: engine.clone(), keys: Default::default() });
+    let service = FlightServiceServer::new(Flight { engine, results, guard: guard.clone() })
+        .max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let incoming = futures::stream::unfold(listener, |mut listener| async move {
+        Some((Ok::<_, std::io::Error>(listener.next().await), listener))
+    });
+    let routes = Routes::new(service)
+        .into_axum_router()
+        .layer(middleware::map_request(guard_upload))
+        .layer(middleware::from_fn_with_state(guard, guard::identify));
     let server = Server::builder()
         .add_routes(routes.into())
         .serve_with_incoming_shutdown(incoming, draining.cancelled_owned());
@@ -59,17 +68,21 @@ struct Call {
 
 impl Call {
     fn of<T>(request: &Request<T>) -> std::result::Result<Self, Status> {
-        let peer =
-            request.remote_addr().ok_or_else(|| Status::unauthenticated("the caller has no address"))?;
         let header = |name| {
             request.metadata().get(name).map(|value| String::from_utf8_lossy(value.as_encoded_bytes()).into())
         };
-        let caller = Caller::new(Principal::of_caller(peer.ip()).map_err(status)?, "flight");
+        let caller = request
+            .extensions()
+            .get::<Caller>()
+            .cloned()
+            .ok_or_else(|| Status::internal("the call has no caller"))?;
         Ok(Self { caller, database: header("database"), time_zone: header("time-zone") })
     }
 
     async fn session(&self, engine: &Engine) -> Result<crate::engine::SharedSession> {
-        engine.new_session(self.database.as_deref(), self.time_zone.as_deref()).await
+        let opened =
+            engine.new_session(&self.caller, self.database.as_deref(), self.time_zone.as_deref()).await;
+        opened.inspect_err(|error| self.caller.audit_if_refused("connect", error))
     }
 }
 
@@ -80,7 +93,7 @@ fn status(error: Error) -> Status {
         ErrorKind::AlreadyExists => Code::AlreadyExists,
         ErrorKind::Unsupported => Code::Unimplemented,
         ErrorKind::Conflict => Code::Aborted,
-        ErrorKind::Denied => Code::Unauthenticated,
+        ErrorKind::Denied | ErrorKind::Forbidden => Code::PermissionDenied,
         ErrorKind::Busy => Code::Unavailable,
         ErrorKind::Cancelled => Code::Cancelled,
         ErrorKind::TooLarge => Code::ResourceExhausted,

@@ -21,6 +21,7 @@ use arrow_flight::{
 };
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use prost::Message;
+use tarn_catalog::Login;
 use tarn_table::Error;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -69,7 +70,12 @@ impl Flight {
     }
 
     async fn metadata_info(&self, command: Command, asked: Asked) -> Info {
-        let (call, batch) = (Call::of(&asked)?, self.metadata(command).await.map_err(status)?);
+        let (call, name) = (Call::of(&asked)?, command.type_url().to_owned());
+        let batch = self
+            .metadata(&call.caller, command)
+            .await
+            .inspect_err(|error| call.caller.audit_if_refused(&name, error))
+            .map_err(status)?;
         self.info(&call, Answer::Rows(Batches::of(batch.schema(), vec![batch])), asked)
     }
 
@@ -89,11 +95,11 @@ impl FlightSqlService for Flight {
         &self,
         request: Request<Streaming<HandshakeRequest>>,
     ) -> Outcome<Response<BoxStream<'static, Outcome<HandshakeResponse>>>> {
-        Call::of(&request)?;
+        let login =
+            request.extensions().get::<Login>().ok_or_else(|| Status::internal("the call has no login"))?;
+        let key = format!("Bearer {}", self.guard.new_key(login.clone()));
         let mut response = Response::new(stream::iter([Ok(HandshakeResponse::default())]).boxed());
-        response
-            .metadata_mut()
-            .insert("authorization", tonic::metadata::MetadataValue::from_static("Bearer local"));
+        response.metadata_mut().insert("authorization", key.parse().expect("it is ASCII"));
         Ok(response)
     }
 

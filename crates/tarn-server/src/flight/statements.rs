@@ -30,7 +30,7 @@ impl Results {
     /// Gives the ticket.
     pub(super) fn park(&self, call: &Call, batches: Batches) -> Bytes {
         let ticket = Bytes::copy_from_slice(&random_bytes::<16>());
-        locked(&self.0).insert(ticket.clone(), (call.caller.principal.clone(), batches));
+        locked(&self.0).insert(ticket.clone(), (call.caller.principal().clone(), batches));
         let (results, expiring) = (self.0.clone(), ticket.clone());
         tokio::spawn(async move {
             tokio::time::sleep(WAIT_LIMIT).await;
@@ -40,7 +40,7 @@ impl Results {
     }
 
     pub(super) fn take(&self, call: &Call, ticket: &Bytes) -> Result<Batches> {
-        let own = locked(&self.0).remove(ticket).filter(|(owner, _)| *owner == call.caller.principal);
+        let own = locked(&self.0).remove(ticket).filter(|(owner, _)| owner == call.caller.principal());
         own.map(|(_, batches)| batches).ok_or_else(|| {
             Error::new(
                 ErrorKind::NotFound,

@@ -15,7 +15,9 @@ fn describe(kind: ErrorKind) -> (StatusCode, &'static str) {
     match kind {
         ErrorKind::Invalid => (StatusCode::BAD_REQUEST, "invalid"),
         ErrorKind::Unsupported => (StatusCode::BAD_REQUEST, "unsupported"),
-        ErrorKind::Denied => (StatusCode::UNAUTHORIZED, "denied"),
+        // Here it is another system that does not know the server.
+        ErrorKind::Denied => (StatusCode::FORBIDDEN, "denied"),
+        ErrorKind::Forbidden => (StatusCode::FORBIDDEN, "forbidden"),
         ErrorKind::NotFound => (StatusCode::NOT_FOUND, "not_found"),
         ErrorKind::AlreadyExists => (StatusCode::CONFLICT, "already_exists"),
         ErrorKind::Conflict => (StatusCode::CONFLICT, "conflict"),
@@ -55,6 +57,7 @@ impl IntoResponse for Failure {
         if self.status == StatusCode::SERVICE_UNAVAILABLE {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(1));
         }
+        response.extensions_mut().insert(self.error);
         response
     }
 }

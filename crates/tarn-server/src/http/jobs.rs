@@ -17,7 +17,8 @@ pub(super) fn string(text: &str) -> String {
 
 /// The result's rows as objects.
 pub(super) async fn run(api: &Api, caller: &Caller, sql: &str) -> Result<Vec<Value>> {
-    let (session, statement) = (api.engine.new_session(None, None).await?, engine::split(sql)?.remove(0));
+    let (session, statement) =
+        (api.engine.new_session(caller, None, None).await?, engine::split(sql)?.remove(0));
     let engine::Answer::Rows(mut batches) = api.engine.run(caller, &session, statement).await?.answer else {
         return Ok(Vec::new());
     };
@@ -68,7 +69,8 @@ pub(super) async fn remove(
     Extension(caller): Extension<Caller>,
     PathParts(name): PathParts<String>,
 ) -> Answer<Json<Value>> {
-    let (session, sql) = (api.engine.new_session(None, None).await?, format!("DROP JOB {}", string(&name)));
+    let (session, sql) =
+        (api.engine.new_session(&caller, None, None).await?, format!("DROP JOB {}", string(&name)));
     Ok(Json(
         json!({"warnings": api.engine.run(&caller, &session, engine::split(&sql)?.remove(0)).await?.warnings}),
     ))

@@ -10,6 +10,7 @@ mod request;
 mod rows;
 mod sql;
 mod tables;
+mod tokens;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -20,7 +21,7 @@ use axum::routing::{delete, get, post};
 use axum::serve::ListenerExt;
 use axum::{Router, middleware};
 use tarn_table::{Error, ErrorKind};
-use tokio::net::TcpListener;
+
 use tokio::sync::Semaphore;
 
 pub(crate) use failure::{Failure, status_of};
@@ -28,6 +29,7 @@ pub(crate) use request::{JsonBody, Parameters, PathParts, chunks};
 
 use crate::delivery::Deliveries;
 use crate::engine::Engine;
+use crate::listener::Listener;
 
 pub(crate) struct Api {
     pub(crate) engine: Arc<Engine>,
@@ -40,18 +42,15 @@ pub(crate) struct Api {
 pub(crate) type Shared = State<Arc<Api>>;
 type Answer<T> = Result<T, Failure>;
 
-pub(crate) async fn serve(listener: TcpListener, engine: Arc<Engine>, deliveries: Deliveries) {
+pub(crate) async fn serve(listener: Listener, engine: Arc<Engine>, deliveries: Deliveries) {
     let draining = engine.draining.clone();
-    let push_room =
-        Semaphore::new((engine.catalog.runtime().memory_limit() / 16).max(2 * rows::MAX_PUSH_BYTES));
+    let push_room = Semaphore::new((engine.memory_limit() / 16).max(2 * rows::MAX_PUSH_BYTES));
     let api = Arc::new(Api { engine, deliveries, sessions: Default::default(), push_room });
     let table = |rest: &str| format!("/api/v1/tables/{{database}}/{{table}}{rest}");
     let router = Router::new()
-        .route(
-            "/api/v1/openapi.json",
-            get(async || ([(header::CONTENT_TYPE, "application/json")], include_str!("openapi.json"))),
-        )
+        .route("/api/v1/openapi.json", get(description))
         .route("/api/v1/sql", post(sql::run))
+        .route("/api/v1/tokens", post(tokens::issue))
         .route("/api/v1/sessions", post(sql::open_session))
         .route("/api/v1/sessions/{id}", delete(sql::close_session))
         .route("/api/v1/queries", get(sql::list_queries))
@@ -77,13 +76,18 @@ pub(crate) async fn serve(listener: TcpListener, engine: Arc<Engine>, deliveries
         .route("/api/v1/webhooks/{name}", delete(events::remove_webhook))
         .nest("/v1", crate::rest::router())
         .fallback(no_route)
-        .layer(middleware::from_fn(guard::identify))
+        .layer(middleware::from_fn_with_state(api.clone(), guard::identify))
         .route("/healthz", get(health))
         .layer(middleware::from_fn_with_state(api.clone(), monitoring::count))
         .with_state(api);
-    let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
+    // Only such a listener gives handlers its callers' addresses.
+    let listener = listener.tap_io(|_| {});
     let server = axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>());
     drop(server.with_graceful_shutdown(draining.cancelled_owned()).await);
+}
+
+async fn description() -> impl axum::response::IntoResponse {
+    ([(header::CONTENT_TYPE, "application/json")], include_str!("openapi.json"))
 }
 
 async fn health(State(api): Shared) -> (StatusCode, &'static str) {

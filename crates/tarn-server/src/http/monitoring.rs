@@ -32,7 +32,8 @@ pub(super) async fn count(State(api): Shared, request: Request, next: Next) -> R
     response
 }
 
-pub(super) async fn metrics(State(api): Shared) -> Answer<Response> {
+pub(super) async fn metrics(State(api): Shared, Extension(caller): Extension<Caller>) -> Answer<Response> {
+    caller.catalog.require(tarn_catalog::Privilege::Monitor)?;
     let text = api.engine.services.exposition().await?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
 }

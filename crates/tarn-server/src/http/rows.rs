@@ -13,14 +13,14 @@ use bytes::{Bytes, BytesMut};
 use futures::TryStreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tarn_catalog::{TableName, WriteKey};
+use tarn_catalog::{Privilege, TableName, WriteKey};
 use tarn_ingest::{Load, Report};
 use tarn_sql::{OutputFormat, RowWriter};
 use tarn_table::{Comparison, Error, ErrorKind, Predicate, Result, Table, conform, datum_at, same_name};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::request::{BlockingBody, NamedTable, chunks, stated_length};
-use super::{Answer, Parameters, Shared};
+use super::{Answer, Api, Parameters, Shared};
 use crate::engine::{Caller, Work};
 use crate::{hex, sha256};
 
@@ -34,12 +34,16 @@ pub(super) async fn look_up(
     State(api): Shared,
     Extension(caller): Extension<Caller>,
     NamedTable(name): NamedTable,
+    RawQuery(query): RawQuery,
     Parameters(mut key): Parameters<Vec<(String, String)>>,
 ) -> Answer<Response> {
     let columns: Vec<_> =
         key.extract_if(.., |(name, _)| name == COLUMNS).map(|(_, columns)| columns).collect();
     let find = async {
-        let table = api.engine.catalog.table_for_look_ups(&name).await?;
+        let table = match caller.catalog.table_for_look_ups(&name).await {
+            Err(error) if error.kind() == ErrorKind::Forbidden => return Ok(None),
+            table => table?,
+        };
         let mut scan = table.scan().filter(key_filter(&table, &key)?);
         if !columns.is_empty() {
             let names = columns.iter().flat_map(|names| names.split(','));
@@ -50,11 +54,51 @@ pub(super) async fn look_up(
         scan.look_up().await?.iter().try_for_each(|batch| writer.write(batch))?;
         writer.finish().map(|()| Some(object))
     };
-    let object = api.engine.look_up(&caller, Box::pin(find)).await?.unwrap_or_default();
+    let text = || format!("look up {name}?{}", query.unwrap_or_default());
+    let object = match api.engine.look_up(&caller, text, Box::pin(find)).await? {
+        Some(object) => object,
+        None => Box::pin(look_up_in_part(&api, &caller, &name, &key, &columns)).await?,
+    };
     if object.is_empty() {
         return Err(Error::new(ErrorKind::NotFound, format!("{name} has no row with this key")).into());
     }
     Ok(([(header::CONTENT_TYPE, "application/json")], object).into_response())
+}
+
+/// For one who may not read all of the table. It is a query, so that it cannot differ from SQL.
+async fn look_up_in_part(
+    api: &Api,
+    caller: &Caller,
+    name: &TableName,
+    key: &[(String, String)],
+    columns: &[String],
+) -> Result<Vec<u8>> {
+    let table = caller.catalog.table_for(Privilege::Select, name).await?;
+    key_filter(&table, key)?;
+    let field = |name: &str| Ok::<_, Error>(&table.schema().fields[table.column(name.trim())?]);
+    let quoted = |name: &str| format!("`{}`", name.replace('`', "``"));
+    let wanted = columns.iter().flat_map(|names| names.split(',')).map(|name| Ok(quoted(&field(name)?.name)));
+    let wanted = if columns.is_empty() { "*".into() } else { wanted.collect::<Result<Vec<_>>>()?.join(", ") };
+    let test = |(name, value): &(String, String)| {
+        let (field, value) = (field(name)?, super::jobs::string(value));
+        let kind = &field.data_type.kind;
+        Ok(format!(
+            "{} = {}",
+            quoted(&field.name),
+            if kind.is_text() { value } else { format!("CAST({value} AS {kind})") }
+        ))
+    };
+    let tests = key.iter().map(test).collect::<Result<Vec<_>>>()?.join(" AND ");
+    let sql = format!(
+        "SELECT {wanted} FROM {}.{} WHERE {tests} LIMIT 1",
+        quoted(name.database()),
+        quoted(name.table())
+    );
+    Ok(super::jobs::run(api, caller, &sql)
+        .await?
+        .pop()
+        .map(|row| format!("{row}\n").into())
+        .unwrap_or_default())
 }
 
 fn key_filter(table: &Table, given: &[(String, String)]) -> Result<Predicate> {
@@ -168,13 +212,16 @@ pub(super) async fn push(
     let mut load = options.into_load(&name)?;
     let key = headers.get(KEY_HEADER).map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
     let (engine, work) = (api.engine.clone(), Work::write("push", &name, true));
+    let catalog = caller.catalog.clone();
     let report = engine.perform(&caller, work, async move {
+        // Before it takes any of the room that others share.
+        catalog.require_on_columns(Privilege::Insert, &name, &[])?;
         let (bytes, _room) = receive(body, &api.push_room).await?;
         let digest = || {
             hex(sha256(&[sha256(&bytes).as_ref(), query.unwrap_or_default().as_bytes()].concat()).as_ref())
         };
         load.key = key.map(|key| WriteKey::new(&key, digest())).transpose()?;
-        load.run_bytes(&api.engine.catalog, "the request", bytes).await
+        load.run_bytes(&catalog, "the request", bytes).await
     });
     Ok(Json(report_json(&report.await?)))
 }
@@ -193,7 +240,7 @@ pub(super) async fn load(
             .into());
     }
     stated_length(&headers, MAX_LOAD_BYTES)?;
-    let (load, catalog, started) = (options.into_load(&name)?, api.engine.catalog.clone(), Instant::now());
+    let (load, catalog, started) = (options.into_load(&name)?, caller.catalog.clone(), Instant::now());
     let bundle = BlockingBody::new(body, MAX_LOAD_BYTES);
     let loading = async move { load.run_bundle(&catalog, bundle).await };
     let report = api.engine.perform(&caller, Work::write("load", &name, false), loading).await?;

@@ -21,6 +21,7 @@ use crate::engine::{Caller, SharedSession, after_writes, split};
 use crate::{hex, locked, random_bytes};
 
 const IDLE_LIMIT: Duration = Duration::from_secs(12 * 3600);
+/// For each user.
 const MAX_SESSIONS: usize = 10_000;
 
 #[derive(Default)]
@@ -31,7 +32,7 @@ impl Sessions {
         let mut sessions = locked(&self.0);
         let own = sessions
             .get_mut(id)
-            .filter(|(owner, _, used)| *owner == caller.principal && used.elapsed() < IDLE_LIMIT);
+            .filter(|(owner, _, used)| owner == caller.principal() && used.elapsed() < IDLE_LIMIT);
         let (_, session, used) = own.ok_or_else(|| {
             Error::new(ErrorKind::NotFound, "the session has ended: it was idle, or the server restarted")
                 .with_help("open a new one")
@@ -53,15 +54,16 @@ pub(super) async fn open_session(
     Extension(caller): Extension<Caller>,
     JsonBody(request): JsonBody<NewSession>,
 ) -> Answer<Json<Value>> {
-    let session = api.engine.new_session(request.database.as_deref(), request.time_zone.as_deref()).await?;
+    let session =
+        api.engine.new_session(&caller, request.database.as_deref(), request.time_zone.as_deref()).await?;
     let (id, mut sessions) = (hex(&random_bytes::<16>()), locked(&api.sessions.0));
     sessions.retain(|_, (.., used)| used.elapsed() < IDLE_LIMIT);
-    if sessions.len() >= MAX_SESSIONS {
+    if sessions.values().filter(|(owner, ..)| owner == caller.principal()).count() >= MAX_SESSIONS {
         return Err(Error::new(ErrorKind::Busy, format!("{MAX_SESSIONS} sessions are open"))
             .with_help("close some")
             .into());
     }
-    sessions.insert(id.clone(), (caller.principal, session, Instant::now()));
+    sessions.insert(id.clone(), (caller.principal().clone(), session, Instant::now()));
     Ok(Json(json!({"id": id})))
 }
 
@@ -119,7 +121,9 @@ pub(super) async fn run(
                 .into());
         }
         Some(id) => api.sessions.get(id, &caller)?,
-        None => api.engine.new_session(request.database.as_deref(), request.time_zone.as_deref()).await?,
+        None => {
+            api.engine.new_session(&caller, request.database.as_deref(), request.time_zone.as_deref()).await?
+        }
     };
     let (statements, parameters) =
         (split(&request.sql)?, Vec::from_iter(request.parameters.iter().map(|raw| parameter(raw))));
@@ -157,15 +161,21 @@ pub(super) async fn run(
     Err(Error::invalid("the SQL has no statement").into())
 }
 
-pub(super) async fn list_queries(State(api): Shared) -> Json<Value> {
-    Json(json!({"queries": api.engine.service.activities()}))
+pub(super) async fn list_queries(Extension(caller): Extension<Caller>) -> Answer<Json<Value>> {
+    Ok(Json(json!({"queries": caller.catalog.activities()?})))
 }
 
-pub(super) async fn show_query(State(api): Shared, PathParts(id): PathParts<i64>) -> Answer<Json<Value>> {
-    Ok(Json(json!(api.engine.service.activity(id)?)))
+pub(super) async fn show_query(
+    Extension(caller): Extension<Caller>,
+    PathParts(id): PathParts<i64>,
+) -> Answer<Json<Value>> {
+    Ok(Json(json!(caller.catalog.activity(id)?)))
 }
 
-pub(super) async fn cancel_query(State(api): Shared, PathParts(id): PathParts<i64>) -> Answer<StatusCode> {
-    api.engine.service.cancel_activity(id)?;
+pub(super) async fn cancel_query(
+    Extension(caller): Extension<Caller>,
+    PathParts(id): PathParts<i64>,
+) -> Answer<StatusCode> {
+    caller.catalog.cancel_activity(id)?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use pgwire::messages::response::{EmptyQueryResponse, ReadyForQuery, TransactionStatus};
 use pgwire::messages::{PgWireBackendMessage as Backend, PgWireFrontendMessage as Frontend};
+use tarn_catalog::Login;
 use tarn_sql::{Effect, Parameter, Statement};
 use tarn_table::{Error, ErrorKind, Result};
 use tokio::sync::mpsc;
@@ -75,7 +76,11 @@ impl<'a> Connection<'a> {
     }
 
     /// An error from here ends the connection.
-    pub(super) async fn answer_all(&mut self, mut messages: mpsc::Receiver<Frontend>) -> Result<()> {
+    pub(super) async fn answer_all(
+        &mut self,
+        mut messages: mpsc::Receiver<Frontend>,
+        login: &Login,
+    ) -> Result<()> {
         self.report_settings().await;
         self.push_ready();
         let (mut is_idle, mut awaits_sync) = (true, false);
@@ -90,6 +95,9 @@ impl<'a> Connection<'a> {
                     return Err(Error::new(ErrorKind::Busy, "the server is stopping"));
                 }
             };
+            if matches!(message, Some(Frontend::Query(_) | Frontend::Describe(_) | Frontend::Execute(_))) {
+                self.engine.check_login(login).await?;
+            }
             is_idle = matches!(message, Some(Frontend::Query(_) | Frontend::Sync(_)));
             let outcome = match message {
                 None | Some(Frontend::Terminate(_)) => return Ok(()),
@@ -146,7 +154,9 @@ impl<'a> Connection<'a> {
     }
 
     pub(super) fn caller(&self) -> Caller {
-        Caller { cancel: self.backend.token(), timeout: self.settings.timeout, ..self.caller.clone() }
+        let mut caller = self.caller.clone();
+        (caller.cancel, caller.timeout) = (self.backend.token(), self.settings.timeout);
+        caller
     }
 
     pub(super) async fn execute(&mut self, routed: &Routed, parameters: &[Parameter]) -> Result<Outcome> {
@@ -158,7 +168,7 @@ impl<'a> Connection<'a> {
                 let session = self.session.lock().await;
                 let asker = catalog::Asker {
                     database: session.database().into(),
-                    user: caller.principal.to_string(),
+                    user: caller.principal().to_string(),
                     process: self.backend.key.0,
                     settings: self.settings.all(&session),
                 };

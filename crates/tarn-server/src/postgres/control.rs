@@ -179,7 +179,7 @@ impl Connection<'_> {
                 "DEALLOCATE"
             }
             Control::Discard => {
-                self.session = self.engine.new_session(None, None).await?;
+                self.session = self.engine.new_session(&self.caller(), None, None).await?;
                 self.settings =
                     Settings::new(self.settings.initial.clone(), &mut *self.session.lock().await).await?;
                 self.report_settings().await;

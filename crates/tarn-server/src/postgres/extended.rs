@@ -131,7 +131,7 @@ impl Prepared {
     }
 
     fn is_call(&self) -> bool {
-        matches!(&self.routed, Some(Routed::Engine(statement)) if statement.first_word() == "call")
+        matches!(&self.routed, Some(Routed::Engine(statement)) if statement.changes_and_gives_rows())
     }
 }
 

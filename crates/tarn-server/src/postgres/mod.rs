@@ -7,6 +7,7 @@ mod cursor;
 mod extended;
 mod jdbc;
 mod parameters;
+mod scram;
 mod settings;
 mod startup;
 mod types;
@@ -14,12 +15,11 @@ mod wire;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::engine::Engine;
+use crate::listener::Listener;
 use crate::{locked, random_bytes};
 
 const DATABASE: &str = "tarn";
@@ -62,17 +62,15 @@ impl Drop for Backend {
     }
 }
 
-pub(crate) async fn serve(listener: TcpListener, engine: Arc<Engine>) {
+pub(crate) async fn serve(listener: Listener, engine: Arc<Engine>) {
     let backends = Arc::new(Backends::default());
-    while let Some(accepted) = engine.draining.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((socket, peer)) => {
-                drop(engine.tasks.spawn(startup::greet(socket, peer, engine.clone(), backends.clone())))
-            }
-            Err(cause) => {
-                tracing::warn!("cannot accept a connection: {cause}");
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
-        }
+    while let Some((socket, peer)) = engine.draining.run_until_cancelled(listener.next_plain()).await {
+        engine.tasks.spawn(startup::greet(
+            socket,
+            peer,
+            listener.tls.clone(),
+            engine.clone(),
+            backends.clone(),
+        ));
     }
 }

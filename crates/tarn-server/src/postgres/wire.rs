@@ -5,21 +5,27 @@ use pgwire::messages::response::{ErrorResponse, NoticeResponse};
 use pgwire::messages::startup::ParameterStatus;
 use pgwire::messages::{DecodeContext, PgWireBackendMessage as Backend, PgWireFrontendMessage as Frontend};
 use tarn_table::{Error, ErrorKind, Result};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 const FLUSH_BYTES: usize = 64 << 10;
 
 pub(super) struct Incoming {
-    socket: OwnedReadHalf,
+    socket: Box<dyn AsyncRead + Send + Sync + Unpin>,
     bytes: BytesMut,
     pub(super) context: DecodeContext,
+    /// Until then, only short messages are taken.
+    pub(super) has_login: bool,
 }
 
 impl Incoming {
-    pub(super) fn new(socket: OwnedReadHalf) -> Self {
-        Self { socket, bytes: BytesMut::new(), context: DecodeContext::default() }
+    pub(super) fn new(socket: impl AsyncRead + Send + Sync + Unpin + 'static, read: &[u8]) -> Self {
+        Self {
+            socket: Box::new(socket),
+            bytes: read.into(),
+            context: DecodeContext::default(),
+            has_login: false,
+        }
     }
 
     /// `None` once the client has gone.
@@ -36,6 +42,9 @@ impl Incoming {
                 )
                 .with_help("send it in parts, or load the rows with tarn ingest"));
             }
+            if !self.has_login && self.bytes.len() > FLUSH_BYTES {
+                return Err(Error::new(ErrorKind::TooLarge, "the login is too long"));
+            }
             let message = Frontend::decode(&mut self.bytes, &self.context);
             if let Some(message) = message
                 .map_err(|cause| Error::invalid(format!("this is not the PostgreSQL protocol: {cause}")))?
@@ -51,13 +60,13 @@ impl Incoming {
 }
 
 pub(super) struct Outgoing {
-    socket: OwnedWriteHalf,
+    socket: Box<dyn AsyncWrite + Send + Sync + Unpin>,
     pub(super) bytes: BytesMut,
 }
 
 impl Outgoing {
-    pub(super) fn new(socket: OwnedWriteHalf) -> Self {
-        Self { socket, bytes: BytesMut::new() }
+    pub(super) fn new(socket: impl AsyncWrite + Send + Sync + Unpin + 'static) -> Self {
+        Self { socket: Box::new(socket), bytes: BytesMut::new() }
     }
 
     pub(super) fn push(&mut self, message: Backend) {
@@ -83,10 +92,8 @@ impl Outgoing {
     }
 
     pub(super) async fn flush(&mut self) -> Result<()> {
-        self.socket
-            .write_all_buf(&mut self.bytes)
-            .await
-            .map_err(|cause| Error::io("answer the client", cause))
+        let written = self.socket.write_all_buf(&mut self.bytes).await;
+        written.and(self.socket.flush().await).map_err(|cause| Error::io("answer the client", cause))
     }
 
     pub(super) async fn flush_if_full(&mut self) -> Result<()> {
@@ -115,7 +122,9 @@ fn sql_state(error: &Error) -> &'static str {
         ErrorKind::Conflict => "40001",
         ErrorKind::Storage => "58030",
         ErrorKind::Corrupt => "XX001",
+        ErrorKind::Denied if error.message().ends_with("password is wrong") => "28P01",
         ErrorKind::Denied => "28000",
+        ErrorKind::Forbidden => "42501",
         ErrorKind::Busy => "53000",
         ErrorKind::Cancelled => "57014",
         ErrorKind::TooLarge => "54000",

@@ -36,7 +36,9 @@ pub(super) async fn create(target: Target, Body(request): Body<Create>) -> Answe
 pub(super) async fn show(target: Target) -> Answer {
     let name = target.database().await?;
     let database = target.catalog.database(&name).await?;
-    Ok(Json(json!({"id": name, "name": name, "location": database.location, "options": database.options})))
+    Ok(Json(
+        json!({"id": name, "name": name, "location": database.location, "options": tarn_ingest::shown_options(&database.options)}),
+    ))
 }
 
 #[derive(Deserialize)]

@@ -3,6 +3,7 @@
 use axum::Json;
 use serde::Deserialize;
 use serde_json::json;
+use tarn_catalog::Privilege::{Alter, Delete, Maintain, Select};
 use tarn_table::{Error, ErrorKind, SnapshotId, Table, Tag, Version, parse_duration};
 
 use super::paging::Listing;
@@ -15,13 +16,13 @@ async fn tag_of(table: &Table, name: &str) -> Answer<Tag> {
 }
 
 pub(super) async fn list_tags(target: Target, Parameters(listing): Parameters<Listing>) -> Answer {
-    let names = target.table().await?.tags().await?.into_iter().map(|tag| tag.name);
+    let names = target.table(&[Select]).await?.tags().await?.into_iter().map(|tag| tag.name);
     let page = listing.names(names.filter(|name| name.starts_with(&listing.tag_name_prefix)).collect(), "");
     Ok(page.answer("tags", &page.items))
 }
 
 pub(super) async fn show_tag(target: Target) -> Answer {
-    let tag = tag_of(&target.table().await?, &target.item).await?;
+    let tag = tag_of(&target.table(&[Select]).await?, &target.item).await?;
     let retained = tag.retained_millis.map(|millis| format!("{millis} ms"));
     Ok(Json(
         json!({"tagName": tag.name, "snapshot": tag.snapshot, "tagCreateTime": tag.created_millis, "tagTimeRetained": retained}),
@@ -38,8 +39,11 @@ pub(super) struct NewTag {
 }
 
 pub(super) async fn create_tag(target: Target, Body(request): Body<NewTag>) -> Answer<()> {
-    let (table, name, version) =
-        (target.table().await?, request.tag_name.clone(), request.snapshot_id.map(Version::Snapshot));
+    let (table, name, version) = (
+        target.table(&[Maintain]).await?,
+        request.tag_name.clone(),
+        request.snapshot_id.map(Version::Snapshot),
+    );
     let duration = |text: String| {
         parse_duration(&text)
             .ok_or_else(|| Error::invalid(format!("'{text}' is not a duration such as '7 d'")))
@@ -59,12 +63,12 @@ pub(super) async fn create_tag(target: Target, Body(request): Body<NewTag>) -> A
 }
 
 pub(super) async fn remove_tag(target: Target) -> Answer<()> {
-    let (table, name) = (target.table().await?, target.item.clone());
+    let (table, name) = (target.table(&[Maintain]).await?, target.item.clone());
     target.change("delete_tag", async move { table.delete_tag(&name).await }).await.about("TAG", &target.item)
 }
 
 pub(super) async fn list_branches(target: Target) -> Answer {
-    Ok(Json(json!({"branches": target.table().await?.branches().await?})))
+    Ok(Json(json!({"branches": target.table(&[Select]).await?.branches().await?})))
 }
 
 #[derive(Deserialize)]
@@ -79,7 +83,7 @@ pub(super) async fn create_branch(
     target: Target,
     Body(NewBranch { branch, from_tag }): Body<NewBranch>,
 ) -> Answer<()> {
-    let (table, name) = (target.table().await?, branch.clone());
+    let (table, name) = (target.table(&[Alter]).await?, branch.clone());
     if let Some(tag) = &from_tag {
         tag_of(&table, tag).await?;
     }
@@ -90,7 +94,7 @@ pub(super) async fn create_branch(
 }
 
 pub(super) async fn remove_branch(target: Target) -> Answer<()> {
-    let (table, name) = (target.table().await?, target.item.clone());
+    let (table, name) = (target.table(&[Alter]).await?, target.item.clone());
     target
         .change("delete_branch", async move { table.delete_branch(&name).await })
         .await
@@ -98,7 +102,7 @@ pub(super) async fn remove_branch(target: Target) -> Answer<()> {
 }
 
 pub(super) async fn rename_branch(target: Target, Body(request): Body<NewBranch>) -> Answer<()> {
-    let (table, name) = (target.table().await?, target.item.clone());
+    let (table, name) = (target.table(&[Alter]).await?, target.item.clone());
     target
         .change("rename_branch", async move { table.rename_branch(&name, &request.branch).await })
         .await
@@ -106,7 +110,7 @@ pub(super) async fn rename_branch(target: Target, Body(request): Body<NewBranch>
 }
 
 pub(super) async fn fast_forward(target: Target) -> Answer<()> {
-    let (table, name) = (target.table().await?, target.item.clone());
+    let (table, name) = (target.table(&[Maintain, Delete]).await?, target.item.clone());
     target
         .change("fast_forward", async move { table.fast_forward(&name).await.map(drop) })
         .await
@@ -114,7 +118,7 @@ pub(super) async fn fast_forward(target: Target) -> Answer<()> {
 }
 
 pub(super) async fn list_consumers(target: Target, Parameters(listing): Parameters<Listing>) -> Answer {
-    let page = listing.page(target.table().await?.consumers().await?, |(name, _)| name.clone());
+    let page = listing.page(target.table(&[Select]).await?.consumers().await?, |(name, _)| name.clone());
     Ok(page.answer(
         "consumers",
         Vec::from_iter(
@@ -134,7 +138,7 @@ pub(super) async fn reset_consumer(
     target: Target,
     Body(Reset { consumer_id, next_snapshot_id }): Body<Reset>,
 ) -> Answer<()> {
-    let table = target.table().await?;
+    let table = target.table(&[Maintain]).await?;
     let reset = async move { table.reset_consumer(&consumer_id, next_snapshot_id).await };
     match target.change("reset_consumer", reset).await {
         Err(error) if error.kind() == ErrorKind::NotFound && next_snapshot_id.is_none() => Ok(()),

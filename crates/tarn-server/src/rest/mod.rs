@@ -23,6 +23,7 @@ use tarn_catalog::TableName;
 use tarn_table::{Error, ErrorKind, Result};
 
 use crate::http::{Api, Parameters};
+pub(crate) use refusal::response;
 use refusal::{About, Body, Refusal};
 use target::Target;
 

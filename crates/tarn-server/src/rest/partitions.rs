@@ -6,6 +6,7 @@ use axum::Json;
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use tarn_catalog::Privilege::{self, Delete, Insert, Select};
 use tarn_table::{Error, Overwrite, PartitionSummary, Predicate, Result, Table};
 
 use super::paging::{Listing, like};
@@ -47,7 +48,7 @@ async fn describe(table: &Table, partitions: &[PartitionSummary]) -> Result<Vec<
 }
 
 pub(super) async fn list(target: Target, Parameters(listing): Parameters<Listing>) -> Answer {
-    let (table, matches) = (target.table().await?, like(&listing.table_name_pattern));
+    let (table, matches) = (target.table(&[Select]).await?, like(&listing.table_name_pattern));
     let mut partitions = partitions_of(&table).await?;
     partitions.retain(|partition| matches(&partition.folder));
     let page = listing.page(partitions, |partition| partition.folder.clone());
@@ -71,8 +72,8 @@ struct Matched {
 }
 
 impl Matched {
-    async fn of(target: &Target, specs: Vec<Spec>) -> Answer<Self> {
-        let table = target.table().await?;
+    async fn of(target: &Target, privilege: Privilege, specs: Vec<Spec>) -> Answer<Self> {
+        let table = target.table(&[privilege]).await?;
         let mut partitions = partitions_of(&table).await?;
         partitions.retain(|partition| specs.iter().any(|spec| covers(spec, partition)));
         let (found, missing) =
@@ -92,17 +93,17 @@ impl Matched {
 }
 
 pub(super) async fn list_named(target: Target, Body(request): Body<Named>) -> Answer {
-    let matched = Matched::of(&target, request.specs).await?;
+    let matched = Matched::of(&target, Select, request.specs).await?;
     Ok(Json(json!({"partitions": describe(&matched.table, &matched.partitions).await?})))
 }
 
 /// Nothing is created: a partition appears with its first rows.
 pub(super) async fn create(target: Target, Body(request): Body<Named>) -> Answer {
-    Ok(Json(json!({"created": [], "existed": Matched::of(&target, request.specs).await?.found})))
+    Ok(Json(json!({"created": [], "existed": Matched::of(&target, Insert, request.specs).await?.found})))
 }
 
 pub(super) async fn remove(target: Target, Body(request): Body<Named>) -> Answer {
-    let matched = Matched::of(&target, request.specs).await?;
+    let matched = Matched::of(&target, Delete, request.specs).await?;
     if request.ignore_if_not_exists == Some(false) {
         matched.check_none_missing()?;
     }
@@ -116,7 +117,7 @@ pub(super) async fn remove(target: Target, Body(request): Body<Named>) -> Answer
 }
 
 pub(super) async fn mark_done(target: Target, Body(request): Body<Named>) -> Answer<()> {
-    let matched = Matched::of(&target, request.specs).await?;
+    let matched = Matched::of(&target, Insert, request.specs).await?;
     matched.check_none_missing()?;
     let mark = async move { matched.table.mark_partitions_done(&matched.filter()).await.map(drop) };
     Ok(target.change("mark_partition_done", mark).await?)

@@ -41,10 +41,24 @@ impl IntoResponse for Refusal {
             ErrorKind::Conflict | ErrorKind::Cancelled => StatusCode::INTERNAL_SERVER_ERROR,
             _ => status_of(&self.error),
         };
+        self.with_status(status)
+    }
+}
+
+impl Refusal {
+    pub(super) fn is_forbidden(&self) -> bool {
+        self.error.kind() == ErrorKind::Forbidden
+    }
+
+    fn with_status(self, status: StatusCode) -> Response {
         let (resource, name) = self.resource.unzip();
         let body = json!({"message": self.error.to_string(), "resourceType": resource, "resourceName": name, "code": status.as_u16()});
-        (status, Json(body)).into_response()
+        (status, axum::Extension(self.error), Json(body)).into_response()
     }
+}
+
+pub(crate) fn response(status: StatusCode, error: Error) -> Response {
+    Refusal::from(error).with_status(status)
 }
 
 pub(super) struct Body<T>(pub(super) T);

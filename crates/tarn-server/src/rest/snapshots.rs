@@ -3,6 +3,7 @@
 use axum::Json;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tarn_catalog::Privilege::{Delete, Insert, Maintain, Select};
 use tarn_table::{Error, ErrorKind, PartitionSummary, SnapshotId, Version};
 
 use super::paging::Listing;
@@ -16,11 +17,11 @@ fn no_snapshot<T>(target: &Target, version: &str) -> Answer<T> {
 
 /// Its totals are -1 if Tarn cannot read the table.
 pub(super) async fn latest(target: Target) -> Answer {
-    let outline = target.outline().await?;
+    let outline = target.outline(&[Select]).await?;
     // One that is replaced and expired at once must not look like an empty table.
     while let Some(latest) = outline.latest_snapshot().await? {
         let Some(snapshot) = outline.snapshot_json(latest.id).await? else { continue };
-        let partitions = match target.table().await {
+        let partitions = match target.table(&[Select]).await {
             Ok(table) => {
                 async { table.at(&Version::Snapshot(latest.id)).await?.partitions().await }.await.ok()
             }
@@ -42,13 +43,13 @@ pub(super) async fn latest(target: Target) -> Answer {
 
 /// A version is `EARLIEST`, `LATEST`, an id or a tag.
 pub(super) async fn show(target: Target) -> Answer {
-    let (outline, version) = (target.outline().await?, target.item.as_str());
+    let (outline, version) = (target.outline(&[Select]).await?, target.item.as_str());
     let id = match (version, version.parse()) {
         ("LATEST", _) => outline.latest_snapshot().await?.map(|latest| latest.id),
         ("EARLIEST", _) => outline.snapshot_ids().await?.first().copied(),
         (_, Ok(id)) => Some(SnapshotId(id)),
         (name, Err(_)) => {
-            let tag = target.table().await?.tags().await?.into_iter().find(|tag| tag.name == name);
+            let tag = target.table(&[Select]).await?.tags().await?.into_iter().find(|tag| tag.name == name);
             return tag.map_or_else(
                 || no_snapshot(&target, version),
                 |tag| Ok(Json(json!({"snapshot": tag.snapshot}))),
@@ -63,7 +64,7 @@ pub(super) async fn show(target: Target) -> Answer {
 
 /// Newest first.
 pub(super) async fn list(target: Target, Parameters(listing): Parameters<Listing>) -> Answer {
-    let (outline, mut snapshots) = (target.outline().await?, Vec::new());
+    let (outline, mut snapshots) = (target.outline(&[Select]).await?, Vec::new());
     let page = listing.page(outline.snapshot_ids().await?, |id| format!("{:019}", i64::MAX - id.0.max(0)));
     for id in &page.items {
         snapshots.extend(outline.snapshot_json(*id).await?);
@@ -80,7 +81,7 @@ pub(super) struct Commit {
 }
 
 pub(super) async fn commit(target: Target, Body(request): Body<Commit>) -> Answer {
-    let (name, outline) = (target.table_name().await?, target.outline().await?);
+    let (name, outline) = (target.table_name().await?, target.outline(&[Insert, Delete]).await?);
     let id = id_of(&target.catalog, &name).await?;
     if request.table_id.is_some_and(|expected| expected != id) {
         let cause = format!("{name} was dropped and made again since the writer opened it");
@@ -106,7 +107,7 @@ enum Instant {
 }
 
 pub(super) async fn roll_back(target: Target, Body(request): Body<Rollback>) -> Answer<()> {
-    let table = target.table().await?;
+    let table = target.table(&[Maintain, Delete]).await?;
     let (version, resource, name) = match request.instant {
         Instant::Snapshot { snapshot_id } => {
             (Version::Snapshot(snapshot_id), "SNAPSHOT", snapshot_id.to_string())

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use axum::Json;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tarn_catalog::{Catalog, TableName};
+use tarn_catalog::{Catalog, Privilege, TableName};
 use tarn_table::{Error, ErrorKind, Field, Outline, Result, TableDefinition};
 
 use super::changes::Change;
@@ -38,7 +38,7 @@ async fn describe(
             "fields": schema.fields,
             "partitionKeys": schema.partition_keys,
             "primaryKeys": schema.primary_keys,
-            "options": schema.options,
+            "options": tarn_ingest::shown_options(&schema.options),
             "comment": schema.comment,
         },
         "createdAt": first.time_millis,
@@ -48,7 +48,7 @@ async fn describe(
 
 pub(super) async fn show(target: Target) -> Answer {
     Ok(Json(
-        describe(&target.catalog, &target.table_name().await?, &target.outline().await?, target.branch())
+        describe(&target.catalog, &target.table_name().await?, &target.outline(&[]).await?, target.branch())
             .await?,
     ))
 }
@@ -145,16 +145,16 @@ pub(super) struct Alter {
 }
 
 pub(super) async fn alter(target: Target, Body(request): Body<Alter>) -> Answer<()> {
-    let table = target.table().await?;
+    let table = target.table(&[Privilege::Alter]).await?;
     let changes = request.changes.into_iter().map(|change| change.translate(table.schema()));
-    let changes = changes.collect::<Result<Vec<_>>>()?.concat();
+    let (changes, catalog) = (changes.collect::<Result<Vec<_>>>()?.concat(), target.catalog.clone());
     // Java's client ignores a 404 or a 409 that it cannot place, so a refused change is a 400.
     let refused = |error: Error| match error.kind() {
         ErrorKind::NotFound | ErrorKind::AlreadyExists => Error::invalid(error),
         _ => error,
     };
     Ok(target
-        .change("alter table", async move { table.alter(changes).await.map(drop) })
+        .change("alter table", async move { catalog.alter_table(&table, changes).await.map(drop) })
         .await
         .map_err(refused)?)
 }
@@ -182,7 +182,7 @@ pub(super) async fn rename(target: Target, Body(request): Body<Rename>) -> Answe
     renamed.await.about("TABLE", request.destination.object)
 }
 
-/// There are no row filters or masks.
+/// An engine that reads the files itself could not be held to a filter or a mask, so it is refused where one holds.
 pub(super) async fn authorise(target: Target) -> Answer {
-    target.table_name().await.map(|_| Json(json!({"filter": [], "columnMasking": {}})))
+    target.outline(&[Privilege::Select]).await.map(|_| Json(json!({"filter": [], "columnMasking": {}})))
 }

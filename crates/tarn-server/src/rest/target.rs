@@ -6,7 +6,7 @@ use axum::extract::{FromRequestParts, MatchedPath};
 use axum::http::Uri;
 use axum::http::request::Parts;
 use percent_encoding::percent_decode_str;
-use tarn_catalog::{Catalog, TableName};
+use tarn_catalog::{Catalog, Privilege, TableName};
 use tarn_table::{Error, ErrorKind, Outline, Result, Table};
 
 use super::{About, Answer, Refusal};
@@ -16,7 +16,7 @@ use crate::http::Api;
 pub(super) struct Target {
     pub(super) engine: Arc<Engine>,
     pub(super) catalog: Catalog,
-    caller: Caller,
+    pub(super) caller: Caller,
     /// These are empty if the path has none.
     pub(super) database: String,
     pub(super) object: String,
@@ -45,8 +45,8 @@ impl FromRequestParts<Arc<Api>> for Target {
         };
         Ok(Self {
             engine: api.engine.clone(),
-            catalog: api.engine.catalog.clone(),
-            caller: Caller { protocol: "rest", ..caller.clone() },
+            catalog: caller.catalog.clone(),
+            caller: caller.clone(),
             database: part("{database}"),
             object: part("{object}"),
             item: part("{item}"),
@@ -78,15 +78,27 @@ impl Target {
         found.map_err(missing).about("TABLE", &self.object)
     }
 
-    pub(super) async fn outline(&self) -> Answer<Outline> {
-        let outline = self.catalog.outline(&self.table_name().await?).await.about("TABLE", &self.object)?;
+    /// Each must be on all of the table.
+    async fn require(&self, privileges: &[Privilege]) -> Answer<TableName> {
+        let name = self.table_name().await?;
+        privileges.iter().try_for_each(|privilege| self.catalog.require_on(*privilege, &name))?;
+        Ok(name)
+    }
+
+    pub(super) async fn outline(&self, privileges: &[Privilege]) -> Answer<Outline> {
+        let outline =
+            self.catalog.outline(&self.require(privileges).await?).await.about("TABLE", &self.object)?;
         let Some(branch) = self.branch() else { return Ok(outline) };
         let outline = outline.branch(branch)?;
         outline.first_schema().await.map(|_| outline).about("TABLE", &self.object)
     }
 
-    pub(super) async fn table(&self) -> Answer<Table> {
-        let table = self.catalog.table(&self.table_name().await?).await.about("TABLE", &self.object)?;
+    pub(super) async fn table(&self, privileges: &[Privilege]) -> Answer<Table> {
+        let table = self
+            .catalog
+            .table_for(privileges[0], &self.require(privileges).await?)
+            .await
+            .about("TABLE", &self.object)?;
         match self.branch() {
             Some(branch) => table.branch(branch).await.about("TABLE", &self.object),
             None => Ok(table),
@@ -101,7 +113,7 @@ impl Target {
     ) -> Result<T> {
         let work = match self.name() {
             Ok(name) => Work::write(action, &name, true),
-            Err(_) => Work { text: action.into(), action: None, writes: true, is_light: true },
+            Err(_) => Work::change(format!("{action} {}", self.database)),
         };
         self.engine.perform(&self.caller, work, change).await
     }

@@ -12,6 +12,7 @@ use super::paging::{Listing, like};
 use super::{About, Answer, Body, Identifier, Parameters, Rename, Target};
 
 async fn find(target: &Target, name: &TableName) -> Answer<(TableName, View)> {
+    target.catalog.require_sight(name)?;
     let found = target.catalog.view(name).await?;
     found
         .ok_or_else(|| Error::new(ErrorKind::NotFound, format!("view {name} does not exist")))
@@ -20,8 +21,11 @@ async fn find(target: &Target, name: &TableName) -> Answer<(TableName, View)> {
 
 async fn describe(target: &Target, name: &TableName) -> Answer<Value> {
     let (name, view) = find(target, name).await?;
-    let fields = target.engine.view_fields(&name, &view).await.map_err(Error::invalid)?;
-    let schema = json!({"fields": fields, "query": view.query, "dialects": view.dialects, "comment": view.comment, "options": view.options});
+    let fields =
+        target.engine.view_fields(&target.caller, &name, &view).await.map_err(|error| {
+            if error.kind() == ErrorKind::Forbidden { error } else { Error::invalid(error) }
+        })?;
+    let schema = json!({"fields": fields, "query": view.query, "dialects": view.dialects, "comment": view.comment, "options": tarn_ingest::shown_options(&view.options)});
     Ok(json!({"id": name.to_string(), "name": name.table(), "schema": schema}))
 }
 
@@ -47,15 +51,22 @@ pub(super) async fn list_details(target: Target, Parameters(listing): Parameters
     let (database, mut details) = (target.database().await?, Vec::new());
     let page = listing.names(target.catalog.views(&database).await?, &listing.table_name_pattern);
     for view in &page.items {
-        details.push(describe(&target, &TableName::new(&database, view)?).await?);
+        match describe(&target, &TableName::new(&database, view)?).await {
+            Err(refusal) if refusal.is_forbidden() => {}
+            described => details.push(described?),
+        }
     }
     Ok(page.answer("viewDetails", details))
 }
 
 pub(super) async fn list_all(target: Target, Parameters(listing): Parameters<Listing>) -> Answer {
     let (in_database, matches) = (like(&listing.database_name_pattern), like(&listing.table_name_pattern));
-    let views =
-        target.engine.relations(false).await?.into_iter().filter(|relation| relation.view_query.is_some());
+    let views = target
+        .engine
+        .relations(&target.caller, false)
+        .await?
+        .into_iter()
+        .filter(|relation| relation.view_query.is_some());
     let names =
         views.map(|view| view.name).filter(|name| in_database(name.database()) && matches(name.table()));
     let page = listing.page(names.collect(), TableName::to_string);
@@ -147,6 +158,7 @@ pub(super) async fn rename(target: Target, Body(request): Body<Rename>) -> Answe
         ))
         .into());
     }
+    target.catalog.require_on(tarn_catalog::Privilege::Drop, &old)?;
     store(&target, new, view, false).await?;
     drop_view(&target, old).await
 }

@@ -1,5 +1,6 @@
 //! Jobs are documents under the warehouse's `_tarn/jobs`, so any process can change them. One server runs them.
 
+mod rights;
 mod runner;
 mod status;
 mod store;
@@ -7,7 +8,7 @@ mod store;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tarn_catalog::{Source, View};
+use tarn_catalog::{Principal, Source, View};
 use tarn_ingest::{Destination, Feed, Monitor, Requests};
 use tarn_table::{Error, Result};
 use tokio::sync::Notify;
@@ -57,6 +58,10 @@ pub struct Job {
     pub reads: BTreeMap<String, String>,
     /// The tables that a script writes.
     pub writes: Vec<String>,
+    /// Those that it empties, alters, drops or maintains.
+    pub alters: Vec<String>,
+    /// Whose rights it runs with.
+    pub owner: Principal,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tarn_catalog::Catalog;
+use tarn_catalog::{AuditEvent, AuditRecord, Catalog};
 use tarn_ingest::{LogLine, Monitor, Readings};
 use tarn_table::{Error, ErrorKind, Result};
 use tokio::sync::Notify;
@@ -133,7 +133,7 @@ impl Runner {
         let mut stepped = Ok(());
         if board.owner == self.owner && board.is_held(self.jobs.now_millis() + LEASE_MILLIS / 3) {
             for slot in self.slots.values_mut() {
-                slot.reap().await;
+                slot.reap(&self.jobs.catalog).await;
                 slot.steer(&self.jobs.catalog, &self.planner, &self.run_ended);
             }
             stepped = self.scheduler.step(&self.planner, &self.run_ended).await;
@@ -262,7 +262,7 @@ impl Slot {
     }
 
     /// Takes the outcome of a run that has ended.
-    async fn reap(&mut self) {
+    async fn reap(&mut self, catalog: &Catalog) {
         let Some(run) = self.run.take_if(|run| run.task.is_finished()) else { return };
         let outcome = run.task.await.unwrap_or_else(|cause| Err(Error::new(ErrorKind::Cancelled, cause)));
         let had_begun = self.monitor.readings().phase.take().is_some();
@@ -282,6 +282,10 @@ impl Slot {
         };
         self.monitor.log("error", &error);
         if self.status.last_error != Some(error.to_string()) {
+            if error.kind() == ErrorKind::Forbidden {
+                let record = || AuditRecord::new(AuditEvent::Refusal, "job", &self.job.name, Some(&error));
+                catalog.acting_as(&self.job.owner).audit(record);
+            }
             tracing::warn!(job = self.job.name, "a job failed: {error}");
         }
         let is_lasting = matches!(
@@ -329,7 +333,7 @@ impl Slot {
         let task = tokio::spawn(async move {
             let run = async {
                 if job.kind() == JobKind::Stream {
-                    return Box::pin(planner.plan(&job).await?.run(&catalog, monitor, stopped)).await;
+                    return Box::pin(run_stream(&job, &catalog, planner.as_ref(), monitor, stopped)).await;
                 }
                 let outcome = stopped.run_until_cancelled(planner.keep_fresh(&job, &monitor)).await;
                 outcome.unwrap_or_else(|| Err(Error::new(ErrorKind::Cancelled, "the job was stopped")))
@@ -337,5 +341,35 @@ impl Slot {
             supervised(run, &ended).await
         });
         self.run = Some(Run { task, stop, started: Instant::now(), stopping_since: None });
+    }
+}
+
+/// With its owner's rights. It is planned again whenever the rules change, and ends if it no longer could be.
+async fn run_stream(
+    job: &Job,
+    catalog: &Catalog,
+    planner: &dyn Planner,
+    monitor: Arc<Monitor>,
+    stop: CancellationToken,
+) -> Result<()> {
+    let (mut rules, catalog) = (catalog.watch_rules(), catalog.acting_as(&job.owner));
+    let (feed, ending) = (planner.plan(job).await?, stop.child_token());
+    let revoked = async {
+        while job.owner.user().is_some() && rules.changed().await.is_ok() {
+            match planner.plan(job).await {
+                Err(error) if error.kind() == ErrorKind::Forbidden => return error,
+                _ => {}
+            }
+        }
+        std::future::pending().await
+    };
+    let mut run = std::pin::pin!(feed.run(&catalog, monitor, ending.clone()));
+    tokio::select! {
+        outcome = &mut run => outcome,
+        refusal = revoked => {
+            ending.cancel();
+            drop(run.await);
+            Err(refusal)
+        }
     }
 }

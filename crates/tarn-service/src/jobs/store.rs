@@ -30,6 +30,8 @@ struct Listed {
 #[derive(Clone)]
 pub struct Jobs {
     pub(crate) catalog: Catalog,
+    /// Lists hold only the jobs that this one may operate.
+    viewer: Option<Catalog>,
     pub(super) root: Folder,
     definitions: Folder,
     pub(super) logs: Folder,
@@ -42,13 +44,19 @@ impl Jobs {
     pub fn new(catalog: &Catalog) -> Self {
         let folder = |name| catalog.own_folder(name);
         Self {
-            catalog: catalog.clone(),
+            catalog: catalog.unrestricted(),
+            viewer: None,
             root: folder("jobs"),
             definitions: folder("jobs/definitions"),
             logs: folder("jobs/logs"),
             runs: folder("jobs/runs"),
             listed: Arc::default(),
         }
+    }
+
+    /// Whose lists hold only the jobs that the catalog's principal may operate.
+    pub fn seen_by(catalog: &Catalog) -> Self {
+        Self { viewer: Some(catalog.clone()), ..Self::new(catalog) }
     }
 
     pub(crate) fn now_millis(&self) -> i64 {
@@ -65,6 +73,12 @@ impl Jobs {
 
     /// By name.
     pub async fn list(&self) -> Result<Vec<Job>> {
+        let mut jobs = self.list_all().await?;
+        jobs.retain(|job| self.viewer.iter().all(|viewer| job.require_operator(viewer).is_ok()));
+        Ok(jobs)
+    }
+
+    async fn list_all(&self) -> Result<Vec<Job>> {
         let (version, at) = (self.version().await?, Instant::now());
         if let Some(listed) = locked(&self.listed)
             .as_ref()
@@ -111,7 +125,10 @@ impl Jobs {
         if let Some(job) = self.find(name).await? {
             return Ok(job);
         }
-        let names = self.definitions.names().await?;
+        let names = match self.viewer {
+            Some(_) => Vec::from_iter(self.list().await?.into_iter().map(|job| job.name)),
+            None => self.definitions.names().await?,
+        };
         Err(Error::new(ErrorKind::NotFound, format!("job {name} does not exist"))
             .with_suggestion(name, names.iter().map(String::as_str)))
     }

@@ -27,6 +27,10 @@ pub(super) async fn run(
     kind: ChoreKind,
     output: &Lines,
 ) -> Result<()> {
+    if [table.database(), table.table()].iter().any(|name| name.starts_with('-')) {
+        return Err(Error::invalid(format!("a command could take the name {table} for a flag"))
+            .with_help("rename the table"));
+    }
     let strategy = if matches!(kind, ChoreKind::Minor | ChoreKind::SmallFiles) { "minor" } else { "full" };
     let name = table.to_string().replace('\'', "''");
     let sql = format!("CALL sys.compact(table => '{name}', compact_strategy => '{strategy}')");

@@ -61,7 +61,12 @@ impl TableHealth {
     pub async fn of(catalog: &Catalog, service: Option<&Maintenance>, name: TableName) -> Self {
         let scans = service.map(|service| service.scans(&name.to_string()));
         let survey = async {
-            let table = catalog.table(&name).await?;
+            let table = match catalog.table_for(tarn_catalog::Privilege::Maintain, &name).await {
+                Err(error) if error.kind() == tarn_table::ErrorKind::Forbidden => {
+                    catalog.table(&name).await?
+                }
+                opened => opened?,
+            };
             let table = service.map_or(table.clone(), |service| table.on(&service.light));
             let policy = Self::policy(catalog, service, &table).await?;
             Ok((table.survey(&policy, scans.unwrap_or(0.0)).await?, policy))

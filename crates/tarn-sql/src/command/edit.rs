@@ -10,6 +10,7 @@ use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::Int64Type;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use futures::TryStreamExt;
+use tarn_catalog::Privilege;
 use tarn_table::{Error, ErrorKind, Result, Table, TableEditor};
 
 use super::count_rows;
@@ -29,6 +30,7 @@ pub(super) async fn edit(session: &mut Session, statement: Edit) -> Result<Outco
         let table = session.table(&statement.table).await?;
         let (query, assigned) = affected_rows(&table, &statement)
             .map_err(|error| error.within(format!("cannot change {}", table.name())))?;
+        require_privileges(session, &table, &statement, &assigned)?;
         let query = session
             .plan(query, Order::AsStored)
             .await
@@ -53,6 +55,26 @@ pub(super) async fn edit(session: &mut Session, statement: Edit) -> Result<Outco
             }
         }
     }
+}
+
+/// The table was opened for reading whole, since the old values are written back.
+fn require_privileges(
+    session: &Session,
+    table: &Table,
+    statement: &Edit,
+    assigned: &[Assigned],
+) -> Result<()> {
+    let (catalog, name, fields) =
+        (&session.catalog, crate::session::ruled_name(table)?, &table.schema().fields);
+    statement.clauses.iter().zip(assigned).try_for_each(|(clause, assigned)| match clause.action {
+        Action::Delete => catalog.require_on(Privilege::Delete, &name),
+        Action::Insert(_) => catalog.require_on(Privilege::Insert, &name),
+        Action::Update(_) => catalog.require_on_columns(
+            Privilege::Update,
+            &name,
+            &Vec::from_iter(assigned.columns.iter().map(|column| &fields[*column])),
+        ),
+    })
 }
 
 /// Returns the numbers of rows inserted, updated and deleted.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::Schema;
 use futures::TryStreamExt;
-use tarn_catalog::TableName;
+use tarn_catalog::{Privilege, TableName};
 use tarn_table::{
     Error, ErrorKind, Field, Overwrite, Result, Table, TableDefinition, TableWriter, paimon_type,
 };
@@ -84,7 +84,7 @@ pub(super) async fn all(session: &mut Session, statements: Vec<Statement>) -> Re
 }
 
 async fn plan_insert(session: &Session, statement: &Insert) -> Result<(Destination, Input)> {
-    let table = session.table(&statement.table).await?;
+    let table = session.table_for(&[Privilege::Insert], &statement.table).await?;
     let spelt = |name: &String| Ok(table.schema().fields[table.column(name)?].name.clone());
     let constants: Vec<_> = statement
         .constants
@@ -131,7 +131,7 @@ pub(super) async fn truncate(
     name: &Name,
     partition: &PartitionValues,
 ) -> Result<Outcome> {
-    let table = session.table(name).await?;
+    let table = session.table_for(&[Privilege::Delete], name).await?;
     let claim = session.claim(&table).await?;
     if matches!(claim, Claim::Applied) {
         return Ok(done(format!(
@@ -159,9 +159,10 @@ pub(super) async fn create_table(
     if let Some(query) = query.as_ref().filter(|_| definition.columns.is_empty()) {
         definition.columns = columns_of(&query.schema)?;
     }
-    if session.is_rehearsal {
-        definition.options.remove("path");
+    if session.is_rehearsal && definition.options.remove("path").is_some() {
+        session.catalog.require(Privilege::Locations)?;
     }
+    definition.options.retain(|key, value| !session.leaves_out_secret(key, value));
     definition.options.extend(session.zone.option_beside(definition.options.keys()));
     let foreign: Vec<String> = definition
         .foreign_options()
@@ -171,7 +172,7 @@ pub(super) async fn create_table(
     let columns = definition.columns.iter().map(|column| column.name.clone()).collect();
     let table = match session.catalog.create_table(&name, definition).await {
         Err(error) if error.kind() == ErrorKind::AlreadyExists && query.is_some() => {
-            match session.catalog.table(&name).await {
+            match session.catalog.table_for(Privilege::Insert, &name).await {
                 Ok(table) if session.has_begun(&table).await? => table,
                 _ => return Err(error),
             }

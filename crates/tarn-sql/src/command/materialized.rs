@@ -1,7 +1,7 @@
 //! Creating, changing and showing materialized tables. Each is a table, and a job of the same name that holds its query.
 
 use datafusion::arrow::array::RecordBatch;
-use tarn_catalog::TableName;
+use tarn_catalog::{Privilege, TableName};
 use tarn_service::{Job, JobKind, Jobs};
 use tarn_table::{Error, ErrorKind, Result, SchemaChange, Table, TableDefinition, same_name};
 
@@ -33,6 +33,7 @@ impl MaterializedCommand {
             Self::Create { table, if_absent, or_alter } => {
                 match job_of(session, &session.table_name(&table.name)?).await?.filter(|_| or_alter) {
                     Some(old) => {
+                        old.require_owner(&session.catalog)?;
                         check_same_shape(session, &table).await?;
                         alter(session, declared(session, &table, old)).await
                     }
@@ -60,6 +61,7 @@ impl MaterializedCommand {
             }
             Self::SetQuery(name, query) => {
                 let mut job = required(session, &name).await?;
+                job.require_owner(&session.catalog)?;
                 write_query(session, &mut job, query);
                 alter(session, job).await
             }
@@ -74,6 +76,7 @@ impl MaterializedCommand {
             Self::Drop { name, if_present } => {
                 let dropped = async {
                     let (job, name) = (required(session, &name).await?, session.table_name(&name)?);
+                    session.catalog.require_on(Privilege::Drop, &name)?;
                     job::remove(session, job).await?;
                     session
                         .catalog
@@ -105,10 +108,11 @@ pub(crate) async fn job_of(session: &Session, name: &TableName) -> Result<Option
 
 async fn required(session: &Session, name: &Name) -> Result<Job> {
     let name = session.catalog.find_table(&session.table_name(name)?).await?;
-    job_of(session, &name).await?.ok_or_else(|| {
+    let job = job_of(session, &name).await?.ok_or_else(|| {
         Error::invalid(format!("{name} is not a materialized table"))
             .with_help("SHOW MATERIALIZED TABLES lists them")
-    })
+    })?;
+    job.require_operator(&session.catalog).map(|()| job)
 }
 
 fn write_query(session: &Session, job: &mut Job, query: String) {
@@ -182,6 +186,8 @@ async fn designed(
 /// A query that fails leaves nothing. A crash leaves a suspended table, which can be resumed or dropped.
 pub(super) async fn create(session: &mut Session, table: Materialization) -> Result<Outcome> {
     let (catalog, mut job) = (session.catalog.clone(), declared(session, &table, Job::default()));
+    (job.owner, job.target) = (catalog.principal().clone(), session.table_name(&table.name)?.to_string());
+    job.require_privilege(&catalog)?;
     let is_declared =
         !table.definition.primary_key.is_empty() || table.definition.options.contains_key("primary-key");
     job.options.extend(is_declared.then(|| (DECLARED_KEY.into(), "true".into())));
@@ -245,14 +251,14 @@ async fn check_same_shape(session: &Session, table: &Materialization) -> Result<
 }
 
 async fn alter(session: &mut Session, mut job: Job) -> Result<Outcome> {
-    let table = session.catalog.table(&TableName::parse(&job.target, "")?).await?;
-    let design = Design::of(session, &job, &table.schema().partition_keys).await?;
+    let table = session.catalog.unrestricted().table(&TableName::parse(&job.target, "")?).await?;
+    let design = Design::of(&session.fork_for(&job.owner), &job, &table.schema().partition_keys).await?;
     design.check_fits(&table, job.options.contains_key(DECLARED_KEY))?;
     let earlier = std::mem::replace(&mut job.reads, design.reads());
     check_no_cycle(session, &job).await?;
     job::save(session, job.clone()).await?;
     for name in earlier.keys().filter(|name| !job.reads.contains_key(*name)) {
-        if let Ok(source) = session.table(&super::dotted(name)).await {
+        if let Ok(source) = session.fork_for(&Default::default()).table(&super::dotted(name)).await {
             source.release(&tarn_ingest::reader_name(&job.id)).await?;
         }
     }

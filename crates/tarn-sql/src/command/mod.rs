@@ -1,5 +1,6 @@
 //! Carries out commands.
 
+mod access;
 mod call;
 mod copy;
 mod edit;
@@ -14,7 +15,7 @@ mod view;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, StringArray};
-use tarn_catalog::DEFAULT_DATABASE;
+use tarn_catalog::{DEFAULT_DATABASE, Object, Privilege};
 use tarn_table::{Error, ErrorKind, Result, SchemaChange, same_name};
 
 pub(crate) use call::{dotted, takes_table};
@@ -48,6 +49,7 @@ impl Command {
                 done(format!("{name} stands for this warehouse"))
             }
             Self::StatementSet(inserts) => Box::pin(insert::all(session, inserts)).await?,
+            Self::Access(command, text) => Box::pin(command.run(session, &text)).await?,
             Self::Materialized(command) => Box::pin(command.run(session)).await?,
             Self::CreateView { name, view, replace, if_absent, temporary } => unless(
                 if_absent,
@@ -73,6 +75,7 @@ impl Command {
             }
             Self::AlterDatabase { name, options } => alter_database(session, &name, options).await?,
             Self::DropDatabase { name, if_present, cascade } => {
+                catalog.require_on(Privilege::Drop, Object::database(&name))?;
                 source::check_unread(session, |source| {
                     source.split('.').next().is_some_and(|database| same_name(database, &name))
                 })
@@ -113,6 +116,7 @@ impl Command {
                 }
                 let name = session.table_name(&name)?;
                 if let Some(job) = materialized::job_of(session, &name).await? {
+                    catalog.require_on(Privilege::Drop, &name)?;
                     job::remove(session, job).await?;
                 }
                 unless(
@@ -125,7 +129,8 @@ impl Command {
                 if let Some(found) = session.source(&name).await? {
                     return source::alter(session, found, changes).await;
                 }
-                let table = session.table(&name).await?;
+                let table = session.table_for(&[Privilege::Alter], &name).await?;
+                changes.retain(|change| !matches!(change, SchemaChange::Option(key, Some(value)) if session.leaves_out_secret(key, value)));
                 materialized::check_alteration(&table, &changes)?;
                 let settings = changes.iter().filter_map(|change| match change {
                     SchemaChange::Option(key, Some(_)) => Some(key),
@@ -136,7 +141,7 @@ impl Command {
                     .option_beside(settings)
                     .filter(|(key, _)| !table.schema().options.contains_key(key));
                 changes.extend(zone.map(|(key, zone)| SchemaChange::Option(key, Some(zone))));
-                let table = table.alter(changes).await?;
+                let table = catalog.alter_table(&table, changes).await?;
                 done(format!("Altered table {}", table.name()))
             }
             Self::RenameTable { name, mut new_name } => {
@@ -169,7 +174,9 @@ impl Command {
                     return source::create_statement(found).map(shown);
                 }
                 let name = catalog.find_table(&session.table_name(&name)?).await?;
-                if let Some(job) = materialized::job_of(session, &name).await? {
+                if let Some(job) = materialized::job_of(session, &name).await?
+                    && job.require_operator(&catalog).is_ok()
+                {
                     return materialized::create_statement(session, &job).await.map(shown);
                 }
                 let outline = catalog.outline(&name).await?;
@@ -180,7 +187,7 @@ impl Command {
                 shown(show::create_statement(&name, &schema)?)
             }
             Self::ShowOptions(name) => shown(match session.source(&name).await? {
-                Some((_, source)) => show::pairs(&source::shown_options(&source))?,
+                Some((_, source)) => show::pairs(&source.options)?,
                 None => show::options(&catalog.table_schema(&session.table_name(&name)?).await?)?,
             }),
             Self::DescribeDatabase(name) => shown(show::database(&catalog, &name).await?),
@@ -202,6 +209,9 @@ impl Command {
             }
             Self::Insert(statement) => insert::insert(session, statement).await?,
             Self::Edit(statement) => edit::edit(session, statement).await?,
+            Self::Copy { .. } if let Err(refusal) = catalog.require(Privilege::WriteFiles) => {
+                return Err(refusal);
+            }
             Self::Copy { rows, .. } if session.is_rehearsal => {
                 Outcome::Rows(session.plan(rows, Order::Any).await?.run().await?)
             }
@@ -233,6 +243,16 @@ async fn alter_database(
     session.catalog.set_database_options(&name, options).await?;
     session.maintenance().into_iter().for_each(|service| service.reconsider(&name));
     Ok(done(format!("Altered database {name}")))
+}
+
+impl Session {
+    /// A table's options are stored in the clear, and shown to every engine.
+    fn leaves_out_secret(&mut self, key: &str, value: &str) -> bool {
+        let is_secret = tarn_ingest::shown_option(key, value) != value;
+        self.warnings
+            .extend(is_secret.then(|| format!("'{key}' holds a secret, so it is not stored with the table")));
+        is_secret
+    }
 }
 
 fn done(message: String) -> Outcome {

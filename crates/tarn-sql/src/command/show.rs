@@ -7,6 +7,7 @@ use datafusion::arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, 
 use datafusion::arrow::compute::{filter_record_batch, ilike};
 use datafusion::arrow::datatypes::Schema;
 use tarn_catalog::{Catalog, TableName};
+use tarn_ingest::shown_options;
 use tarn_table::{Field, Result, TableSchema, paimon_type};
 
 use super::text_column as text;
@@ -32,10 +33,10 @@ pub(crate) fn options(schema: &TableSchema) -> Result<RecordBatch> {
 }
 
 pub(super) fn pairs(options: &BTreeMap<String, String>) -> Result<RecordBatch> {
-    let options = Vec::from_iter(options);
+    let options = Vec::from_iter(shown_options(options));
     Ok(RecordBatch::try_from_iter([
-        ("key", text(&options, |option| Some(option.0))),
-        ("value", text(&options, |option| Some(option.1))),
+        ("key", text(&options, |option| Some(&option.0))),
+        ("value", text(&options, |option| Some(&option.1))),
     ])?)
 }
 
@@ -123,8 +124,9 @@ pub(super) fn declaration(
 }
 
 pub(super) fn with_options(options: &BTreeMap<String, String>) -> String {
-    let options =
-        Vec::from_iter(options.iter().map(|(key, value)| format!("  {} = {}", string(key), string(value))));
+    let options = Vec::from_iter(
+        shown_options(options).iter().map(|(key, value)| format!("  {} = {}", string(key), string(value))),
+    );
     if options.is_empty() { String::new() } else { format!(" WITH (\n{}\n)", options.join(",\n")) }
 }
 

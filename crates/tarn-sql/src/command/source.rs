@@ -1,17 +1,23 @@
 //! Creating, altering, dropping and showing sources.
 
 use datafusion::arrow::array::RecordBatch;
-use tarn_catalog::{Source, TableName};
-use tarn_ingest::{check_source, shown_option};
+use tarn_catalog::{Privilege, Source, TableName};
+use tarn_ingest::{check_source, shown_options, source_privileges};
 use tarn_service::{Job, Jobs};
 use tarn_table::{Error, Result, SchemaChange, same_name};
 
 use super::show::{self, identifier, string};
 use super::{done, text_column};
-use crate::parse::{Name, Options};
+use crate::parse::Name;
 use crate::{Outcome, Session};
 
 impl Session {
+    pub(crate) fn require_for_source(&self, source: &Source) -> Result<()> {
+        source_privileges(&source.options)
+            .into_iter()
+            .try_for_each(|privilege| self.catalog.require(privilege))
+    }
+
     /// With its own spelling of the name.
     pub(crate) async fn source(&self, name: &Name) -> Result<Option<(TableName, Source)>> {
         let Ok(name) = self.table_name(name) else { return Ok(None) };
@@ -25,6 +31,7 @@ impl Session {
 
 /// Returns it as it is to be stored.
 pub(super) async fn check(session: &mut Session, name: &TableName, mut source: Source) -> Result<Source> {
+    session.require_for_source(&source)?;
     // The server may run in another folder.
     for key in ["path", "initial.path"] {
         if let Some(path) =
@@ -99,6 +106,11 @@ pub(super) async fn alter(
     (name, mut source): (TableName, Source),
     changes: Vec<SchemaChange>,
 ) -> Result<Outcome> {
+    session.catalog.require_on(Privilege::Alter, &name)?;
+    // Another address would be sent the stored password.
+    if shown_options(&source.options) != source.options {
+        session.catalog.require(Privilege::Secrets)?;
+    }
     for change in changes {
         let find = |path: &[String]| {
             let found =
@@ -134,6 +146,7 @@ pub(super) async fn check_unread(session: &Session, is_it: impl Fn(&str) -> bool
 }
 
 pub(super) async fn remove(session: &Session, name: &TableName) -> Result<Outcome> {
+    session.catalog.require_on(Privilege::Drop, name)?;
     check_unread(session, |source| same_name(source, &name.to_string())).await?;
     session.catalog.drop_source(name).await.map(|()| done(format!("Dropped source {name}")))
 }
@@ -145,10 +158,6 @@ pub(super) async fn describe(session: &Session, (name, source): (TableName, Sour
         fields.extend(all.into_iter().skip(source.columns.len()));
     }
     show::columns(&fields, &source.primary_key, &[])
-}
-
-pub(super) fn shown_options(source: &Source) -> Options {
-    source.options.iter().map(|(key, value)| (key.clone(), shown_option(key, value))).collect()
 }
 
 pub(super) fn create_statement((name, source): (TableName, Source)) -> Result<RecordBatch> {
@@ -165,7 +174,7 @@ pub(super) fn create_statement((name, source): (TableName, Source)) -> Result<Re
         )
     };
     let computed = source.computed.iter().map(|(name, sql)| format!("{} AS {sql}", identifier(name)));
-    let options = shown_options(&source);
+
     let sql = show::declaration(
         &name,
         source.columns.iter().map(column).chain(computed).collect(),
@@ -174,6 +183,6 @@ pub(super) fn create_statement((name, source): (TableName, Source)) -> Result<Re
     );
     Ok(RecordBatch::try_from_iter([(
         "create_table",
-        text_column(&[sql + &show::with_options(&options)], Some),
+        text_column(&[sql + &show::with_options(&source.options)], Some),
     )])?)
 }

@@ -67,7 +67,9 @@ pub(super) async fn names(session: &Session, database: Option<String>) -> Result
 
 pub(super) async fn create_statement(session: &Session, name: &Name) -> Result<RecordBatch> {
     let missing = || Error::new(ErrorKind::NotFound, format!("view {} does not exist", name.join(".")));
-    let FoundView { name, database, view } = session.view(name).await?.ok_or_else(missing)?;
+    let Some(FoundView { name, database, view }) = session.view(name).await? else {
+        return session.catalog.require_sight(&session.table_name(name)?).and(Err(missing()));
+    };
     let columns = view.columns.iter().map(|column| identifier(column)).collect::<Vec<_>>().join(", ");
     let sql = format!(
         "CREATE {}VIEW {}{}{} AS {}",

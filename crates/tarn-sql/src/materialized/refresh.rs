@@ -166,7 +166,8 @@ impl Refresher {
 
     /// Also returns the marks of the sources that the table now reflects.
     async fn run(&mut self, extent: Extent) -> Result<(Design, Refreshed, Vec<Mark>)> {
-        let catalog = self.session.catalog.clone();
+        // Its own table is written whatever masks or filters it has. Its sources are read with its owner's rights.
+        let catalog = self.session.catalog.unrestricted();
         let _turn = self.session.refresh_lock(&self.job).lock().await?;
         // It may have been altered while this waited for its turn.
         if let Some(stored) =
@@ -174,6 +175,8 @@ impl Refresher {
         {
             self.job = stored;
         }
+        self.session.act_as(&self.job.owner);
+        self.job.require_privilege(&self.session.catalog)?;
         let table = catalog.table(&self.name).await?;
         if table.materialized_by() != Some(&self.job.id) {
             return Err(Error::invalid(format!("{} is no longer this job's table", self.name))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Whitespace, Word};
 use tarn_ingest::{Start, shown_option};
 use tarn_table::Result;
 
@@ -36,6 +36,8 @@ pub(crate) enum JobCommand {
     /// Its failed runs, or those of one date or time.
     Resume(String, Option<String>),
     ShowRuns(String),
+    /// The job, and its new owner.
+    SetOwner(String, String),
     Start(String),
     Stop(String),
     Reset(String, ResetTo),
@@ -81,7 +83,10 @@ pub(super) fn statement(cursor: &mut Cursor) -> Result<Option<JobCommand>> {
             JobCommand::Create { name, options, timing, statement: body_text(cursor)?, replace, if_absent }
         }
         () if cursor.take_words("ALTER JOB") => {
-            let (name, mut options, mut statement) = (cursor.identifier()?, Vec::new(), None);
+            let (name, mut options, mut statement) = (job_name(cursor)?, Vec::new(), None);
+            if cursor.take_words("OWNER TO") {
+                return Ok(Some(JobCommand::SetOwner(name, job_name(cursor)?)));
+            }
             let timing = timing(cursor)?;
             match () {
                 () if timing.is_some() => {}
@@ -92,7 +97,7 @@ pub(super) fn statement(cursor: &mut Cursor) -> Result<Option<JobCommand>> {
                     options.extend(cursor.list(option_key)?.into_iter().map(|key| (key, None)))
                 }
                 () if cursor.take_words("AS") => statement = Some(body_text(cursor)?),
-                () => return Err(cursor.expected("SET, RESET, SCHEDULE, AFTER or AS")),
+                () => return Err(cursor.expected("SET, RESET, SCHEDULE, AFTER, OWNER TO or AS")),
             }
             JobCommand::Alter { name, options, timing, statement }
         }
@@ -190,10 +195,21 @@ impl JobBody {
     }
 }
 
+fn may_hold_secrets(text: &str) -> bool {
+    ["connector", "password", "secret"].iter().any(|word| text.to_lowercase().contains(word))
+}
+
 /// With the secrets among its options masked, and those in a script that it is given.
 pub(super) fn shown_text(tokens: &[TokenWithSpan]) -> String {
     let (mut shown, mut key) = (tokens.to_vec(), String::new());
     let (mut previous, mut is_setting, mut is_in_set, mut is_dry_run) = (Token::EOF, false, false, false);
+    for token in &mut shown {
+        if let Token::Whitespace(comment) = &mut token.token
+            && may_hold_secrets(&comment.to_string())
+        {
+            *comment = Whitespace::Newline;
+        }
+    }
     for token in shown.iter_mut().filter(|token| !is_blank(token)) {
         let before = std::mem::replace(&mut previous, token.token.clone());
         let is_word =
@@ -210,7 +226,11 @@ pub(super) fn shown_text(tokens: &[TokenWithSpan]) -> String {
             }
             Token::Eq => is_setting = is_in_set && key.contains('.'),
             Token::SingleQuotedString(text)
-                if is_dry_run || text.to_lowercase().contains("connector") && text.contains('\'') =>
+            | Token::Word(Word { value: text, quote_style: Some('"'), .. })
+                if is_dry_run
+                    || text.contains(['\'', '"'])
+                        && may_hold_secrets(text)
+                        && shown_option(&key, "value") == "value" =>
             {
                 (*text, is_setting) = ("...".into(), false);
                 key.clear();
@@ -243,6 +263,8 @@ mod tests {
             "SET 's3.access-key' = 'hunter2'",
             "CREATE CATALOG c WITH ('type' = 'paimon', 's3.secret-key' = 'hunter2')",
             "CALL sys.dry_run('SET a.password=hunter2')",
+            "CALL sys.apply(\"CREATE TABLE s WITH ('password' = 'hunter2')\", 'f')",
+            "CREATE TABLE s WITH (/* 'password' = 'hunter2', */ 'a' = 'b')",
         ] {
             let shown = shown_text(&tokenize(&format!("{text}; SELECT kept")).unwrap());
             assert!(!shown.contains("hunter2") && shown.ends_with("SELECT kept"), "{shown}");

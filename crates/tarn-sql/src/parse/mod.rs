@@ -1,5 +1,6 @@
 //! From text to commands. A query stays tokens, for DataFusion to parse.
 
+mod access;
 mod alter;
 mod builder;
 mod create;
@@ -22,6 +23,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 use tarn_table::{Error, Result, SchemaChange, TableDefinition};
 
+pub(crate) use access::{AccessCommand, Listing, NewPolicy, RuleChange, Target};
 pub(crate) use builder::Sql;
 pub(crate) use edit::{Action, Edit, Tokens, Values, When};
 pub(crate) use job::{JobBody, JobCommand, Options, ResetTo, SyncSource};
@@ -61,6 +63,8 @@ pub(crate) enum Command {
     NameCatalog(String),
     StatementSet(Vec<Statement>),
     Materialized(MaterializedCommand),
+    /// With its text, as the audit trail may have it.
+    Access(AccessCommand, String),
     CreateView {
         name: Name,
         view: tarn_catalog::View,
@@ -250,6 +254,9 @@ impl Statement {
             // Its URL is a secret too, and may be given by position.
             return "CALL sys.create_alert_channel(...)".into();
         }
+        if let Some(text) = access::shown_text(&self.tokens) {
+            return text;
+        }
         let may_hold_secrets = ["create", "alter", "call", "set"].contains(&self.first_word().as_str());
         if may_hold_secrets { job::shown_text(&self.tokens) } else { self.text() }
     }
@@ -267,6 +274,12 @@ impl Statement {
             }
         }
         Ok(self)
+    }
+
+    /// Whether it may give rows, though it is no query.
+    pub fn changes_and_gives_rows(&self) -> bool {
+        let cursor = cursor::Cursor::new(self.tokens.iter().take(50).cloned().collect());
+        cursor.is_word(0, "CALL") || cursor.is_word(0, "CREATE") && cursor.is_word(1, "TOKEN")
     }
 
     pub(crate) fn as_point_query(&self) -> Option<PointQuery> {

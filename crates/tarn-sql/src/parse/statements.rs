@@ -5,14 +5,14 @@ use tarn_table::{Error, Result};
 
 use super::cursor::Cursor;
 use super::{
-    Command, Insert, PartitionValues, Query, alter, create, edit, hint_options, job, materialized, script,
-    tokenize, view,
+    Command, Insert, PartitionValues, Query, Statement, access, alter, create, edit, hint_options, job,
+    materialized, script, tokenize, view,
 };
 
-const VERBS: [&str; 25] = [
+const VERBS: [&str; 27] = [
     "SELECT", "WITH", "VALUES", "EXPLAIN", "INSERT", "UPDATE", "DELETE", "MERGE", "CREATE", "ALTER",
     "TRUNCATE", "DROP", "SHOW", "DESCRIBE", "COPY", "CALL", "USE", "SET", "START", "STOP", "RUN", "RERUN",
-    "BACKFILL", "REFRESH", "EXECUTE",
+    "BACKFILL", "REFRESH", "EXECUTE", "GRANT", "REVOKE",
 ];
 
 pub(super) fn parse(mut cursor: Cursor) -> Result<Command> {
@@ -30,6 +30,8 @@ pub(super) fn parse(mut cursor: Cursor) -> Result<Command> {
 fn command(cursor: &mut Cursor) -> Result<Command> {
     if let Some(command) = view::statement(cursor)? {
         return Ok(command);
+    } else if let Some(command) = access::statement(cursor)? {
+        return Ok(Command::Access(command, Statement { tokens: cursor.since(0) }.shown_text()));
     } else if let Some(command) = job::statement(cursor)? {
         return Ok(Command::Job(command));
     } else if let Some(command) = materialized::statement(cursor)? {
@@ -94,7 +96,7 @@ fn unknown(cursor: &Cursor) -> Error {
             &word(1),
             ["TABLE", "DATABASE", "VIEW", "JOB", "INTO"].into_iter().filter(|near| *near != word(1)),
         )
-    } else if cursor.is_word(0, "GRANT|REVOKE|BEGIN|COMMIT|ROLLBACK") {
+    } else if cursor.is_word(0, "BEGIN|COMMIT|ROLLBACK") {
         Error::unsupported(format!("{} is not supported", word(0))).with_help(known)
     } else {
         cursor.expected("a statement").with_help(known).with_suggestion(&word(0), VERBS)
@@ -148,7 +150,7 @@ fn show(cursor: &mut Cursor) -> Result<Command> {
         () if cursor.take_words("TBLPROPERTIES") => Command::ShowOptions(cursor.name()?),
         () => {
             return Err(cursor.expected(
-                "DATABASES, TABLES, VIEWS, JOBS, JOB LOG, CREATE TABLE, CREATE VIEW, CREATE JOB, COLUMNS IN or TBLPROPERTIES",
+                "DATABASES, TABLES, VIEWS, JOBS, JOB LOG, GRANTS, USERS, ROLES, TOKENS, POLICIES, CREATE TABLE, CREATE VIEW, CREATE JOB, COLUMNS IN or TBLPROPERTIES",
             ));
         }
     })
@@ -206,7 +208,7 @@ fn copy(cursor: &mut Cursor) -> Result<Command> {
     Ok(Command::Copy { rows, path, format: format.map(|format| format.parse()).transpose()? })
 }
 
-fn bracketed_query(cursor: &mut Cursor) -> Result<Query> {
+pub(super) fn bracketed_query(cursor: &mut Cursor) -> Result<Query> {
     let start = cursor.position;
     cursor.expect(Token::LParen)?;
     let mut depth = 1;

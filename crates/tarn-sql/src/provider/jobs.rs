@@ -13,7 +13,7 @@ use crate::parse::shown_sql;
 
 impl Relation {
     pub(super) fn jobs(catalog: &Catalog, name: &str) -> Result<Self> {
-        let (jobs, title) = (Jobs::new(catalog), format!("sys.{name}"));
+        let (jobs, title) = (Jobs::seen_by(catalog), format!("sys.{name}"));
         match name {
             "jobs" => Self::listed(title, move |_| statuses(jobs.clone()), describe_jobs),
             "job_tables" => Self::listed(title, move |_| tables(jobs.clone()), describe_tables),
@@ -72,6 +72,7 @@ fn describe_jobs(rows: &[(Job, JobStatus)]) -> Columns {
         ("statement", text(rows, |(job, _)| Some(shown_sql(&job.statement)))),
         ("kind", text(rows, |(job, _)| Some(job.kind().name()))),
         ("schedule", text(rows, |(job, _)| timing(job))),
+        ("owner", text(rows, |(job, _)| job.owner.user())),
     ]
 }
 

@@ -8,6 +8,7 @@ mod filter;
 mod jobs;
 mod maintenance;
 mod monitoring;
+mod restricted;
 mod runs;
 mod source;
 mod system;

@@ -24,12 +24,12 @@ type Edge = [String; 4];
 
 impl Relation {
     pub(super) fn job_runs(catalog: &Catalog) -> Result<Self> {
-        let jobs = Jobs::new(catalog);
+        let jobs = Jobs::seen_by(catalog);
         Self::listed("sys.job_runs".into(), move |filter| runs(jobs.clone(), filter), describe_runs)
     }
 
     pub(super) fn lineage(catalog: &Catalog) -> Result<Self> {
-        let jobs = Jobs::new(catalog);
+        let jobs = Jobs::seen_by(catalog);
         let describe = |rows: &[Edge]| {
             let names =
                 ["upstream_kind", "upstream", "downstream_kind", "downstream"].into_iter().enumerate();

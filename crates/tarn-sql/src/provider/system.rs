@@ -305,7 +305,7 @@ fn schemas(rows: &[TableSchema], zone: &Zone) -> Columns {
         ("fields", text(rows, |row| Some(json!(row.fields).to_string()))),
         ("partition_keys", text(rows, |row| Some(json!(row.partition_keys).to_string()))),
         ("primary_keys", text(rows, |row| Some(json!(row.primary_keys).to_string()))),
-        ("options", text(rows, |row| Some(json!(row.options).to_string()))),
+        ("options", text(rows, |row| Some(json!(tarn_ingest::shown_options(&row.options)).to_string()))),
         ("comment", text(rows, |row| row.comment.as_ref())),
         ("update_time", time(rows, zone, |row| Some(row.time_millis))),
     ]

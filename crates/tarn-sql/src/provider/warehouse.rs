@@ -2,7 +2,8 @@
 //! name spares opening the others.
 
 use futures::{StreamExt, TryStreamExt, stream};
-use tarn_catalog::{Activity, Catalog, TableName};
+use tarn_catalog::{Activity, Catalog, Privilege, TableName};
+use tarn_ingest::shown_options;
 use tarn_table::{Error, ErrorKind, Predicate, Result, Table, TableSchema};
 
 use super::Relation;
@@ -11,7 +12,8 @@ use super::system::{Partition, Totals, flag, instant, long, named, unknown};
 use crate::Session;
 use crate::command::text_column as text;
 
-const NAMES: [&str; 18] = [
+const NAMES: [&str; 19] = [
+    "audit",
     "queries",
     "jobs",
     "job_tables",
@@ -35,12 +37,18 @@ const NAMES: [&str; 18] = [
 impl Relation {
     pub(crate) fn warehouse(session: &Session, name: &str) -> Result<Self> {
         let catalog = &session.catalog;
+        let is_of_server = ["tasks", "catalog_options"].contains(&name)
+            || name.starts_with("alert")
+            || name.starts_with("metric");
+        if is_of_server {
+            catalog.require(Privilege::Monitor)?;
+        }
         match name {
             "queries" => {
-                let service = catalog.service()?.clone();
+                let catalog = catalog.service().map(|_| catalog.clone())?;
                 Self::listed(
                     format!("sys.{name}"),
-                    move |_| std::future::ready(Ok(service.activities())),
+                    move |_| std::future::ready(catalog.activities()),
                     queries,
                 )
             }
@@ -115,10 +123,10 @@ where
     })
 }
 
-/// `None` if it has features that Tarn cannot read.
+/// `None` if it has features that Tarn cannot read, or the user may not read all of it.
 async fn open(catalog: &Catalog, name: &TableName) -> Result<Option<Table>> {
     match catalog.table(name).await {
-        Err(error) if error.kind() == ErrorKind::Unsupported => Ok(None),
+        Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Forbidden) => Ok(None),
         opened => opened.map(Some),
     }
 }
@@ -140,7 +148,7 @@ async fn describe_table(catalog: Catalog, name: TableName) -> Result<Vec<Describ
 }
 
 async fn list_options(catalog: Catalog, name: TableName) -> Result<Vec<(String, String)>> {
-    Ok(catalog.table_schema(&name).await?.options.into_iter().collect())
+    Ok(shown_options(&catalog.table_schema(&name).await?.options).into_iter().collect())
 }
 
 async fn list_partitions(catalog: Catalog, name: TableName) -> Result<Vec<Partition>> {

@@ -15,6 +15,7 @@ use datafusion::physical_plan::collect;
 use datafusion::scalar::ScalarValue;
 use tarn_table::{Error, Predicate, Result, RowTest, Table};
 
+use super::memory::{Limits, task_context};
 use super::{Order, rename};
 use crate::Session;
 use crate::error::OrError;
@@ -30,6 +31,8 @@ pub(crate) struct Condition {
 impl Session {
     /// Its subqueries are run here, once.
     pub(crate) async fn condition(&self, table: &Table, text: &str) -> Result<Condition> {
+        // It is applied to stored rows, and not to what a mask or a filter leaves of them.
+        self.catalog.require_on(tarn_catalog::Privilege::Select, &crate::session::ruled_name(table)?)?;
         let name: Vec<&str> = table.name().split('.').collect();
         let alias = name.last().and_then(|name| name.split('$').next()).unwrap_or_default();
         let sql = Sql::default()
@@ -48,7 +51,7 @@ impl Session {
             return Err(Error::invalid(format!("'{text}' is not a condition on the table's rows")));
         };
         let filter = Filter::try_new(
-            with_subquery_results(&state, filter.predicate.clone()).await?,
+            with_subquery_results(&state, &planned.memory_limits, filter.predicate.clone()).await?,
             filter.input.clone(),
         )
         .or_error()?;
@@ -66,7 +69,7 @@ impl Session {
     }
 }
 
-async fn with_subquery_results(state: &SessionState, expr: Expr) -> Result<Expr> {
+async fn with_subquery_results(state: &SessionState, limits: &Limits, expr: Expr) -> Result<Expr> {
     let mut subqueries = Vec::new();
     expr.apply(|expr| {
         match expr {
@@ -87,7 +90,7 @@ async fn with_subquery_results(state: &SessionState, expr: Expr) -> Result<Expr>
             .with_help("write key IN (SELECT ...)"));
         }
         let plan = state.create_physical_plan(&subquery.subquery).await.or_error()?;
-        let batches = collect(plan, state.task_ctx()).await.or_error()?;
+        let batches = collect(plan, task_context(state, limits.clone()).or_error()?).await.or_error()?;
         let values = batches.iter().flat_map(|batch| {
             (0..batch.num_rows()).map(|row| ScalarValue::try_from_array(batch.column(0), row).map(lit))
         });

@@ -1,8 +1,9 @@
-//! One query's part of the memory that all queries share.
+//! One query's part of the memory that all queries share, and one user's.
 
+use std::collections::HashMap;
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
@@ -13,16 +14,42 @@ use datafusion::execution::{SessionState, TaskContext};
 struct QueryPool {
     shared: Arc<dyn MemoryPool>,
     limit: usize,
-    used: AtomicUsize,
+    used: Arc<AtomicUsize>,
+    /// What the limit is called.
+    name: &'static str,
 }
 
-/// For running one query within `limit`, if there is one.
-pub(super) fn task_context(state: &SessionState, limit: Option<usize>) -> Result<Arc<TaskContext>> {
-    let Some(limit) = limit else { return Ok(state.task_ctx()) };
-    let pool =
-        QueryPool { shared: state.runtime_env().memory_pool.clone(), limit, used: AtomicUsize::new(0) };
-    let environment =
-        RuntimeEnvBuilder::from_runtime_env(state.runtime_env()).with_memory_pool(Arc::new(pool));
+/// By user: the bytes that their queries hold.
+#[derive(Default)]
+pub(crate) struct UserPools(Mutex<HashMap<String, Arc<AtomicUsize>>>);
+
+#[derive(Clone)]
+pub(super) struct Limits {
+    query: Option<usize>,
+    user: Option<(usize, Arc<AtomicUsize>)>,
+}
+
+impl Limits {
+    pub(super) fn of(session: &crate::Session) -> Self {
+        let pool = |limit| {
+            let mut pools = session.user_pools.0.lock().expect("nothing panics under this lock");
+            (limit, pools.entry(session.catalog.principal().to_string()).or_default().clone())
+        };
+        Self { query: session.query_memory_limit, user: session.catalog.quota().memory_bytes.map(pool) }
+    }
+}
+
+/// For running one query.
+pub(super) fn task_context(state: &SessionState, limits: Limits) -> Result<Arc<TaskContext>> {
+    let mut shared = state.runtime_env().memory_pool.clone();
+    if let Some((limit, used)) = limits.user {
+        shared = Arc::new(QueryPool { shared, limit, used, name: "the user's max-memory" });
+    }
+    if let Some(limit) = limits.query {
+        shared =
+            Arc::new(QueryPool { shared, limit, used: Arc::default(), name: "the --query-memory-limit" });
+    }
+    let environment = RuntimeEnvBuilder::from_runtime_env(state.runtime_env()).with_memory_pool(shared);
     Ok(Arc::new(TaskContext::from(state).with_runtime(environment.build_arc()?)))
 }
 
@@ -71,6 +98,6 @@ impl MemoryPool for QueryPool {
 
 impl fmt::Display for QueryPool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the --query-memory-limit of {} MB", self.limit >> 20)
+        write!(f, "{} of {} MB", self.name, self.limit >> 20)
     }
 }

@@ -16,6 +16,7 @@ mod operands;
 mod outer_columns;
 mod point;
 mod relations;
+mod restricted;
 mod result_names;
 mod set_operations;
 mod spelling;
@@ -48,6 +49,7 @@ use crate::parse::Query;
 use crate::zone::Zone;
 use crate::{Rows, Session};
 pub(crate) use assignment::{Passthrough, without_exponent};
+pub(crate) use memory::UserPools;
 use spelling::Spellings;
 pub(crate) use views::FoundView;
 
@@ -104,7 +106,7 @@ pub(crate) struct Planned {
     pub(crate) state: SessionState,
     pub(crate) plan: LogicalPlan,
     pub(crate) zone: Zone,
-    memory_limit: Option<usize>,
+    memory_limits: memory::Limits,
     is_rehearsal: bool,
     /// With names as the user and the tables spell them.
     pub(crate) schema: SchemaRef,
@@ -200,7 +202,7 @@ impl Session {
             reads,
             is_rehearsal: self.is_rehearsal,
             zone: self.zone.clone(),
-            memory_limit: self.query_memory_limit,
+            memory_limits: memory::Limits::of(self),
         })
     }
 }
@@ -256,10 +258,12 @@ impl Planned {
             return Ok(Rows::none(schema));
         }
         let named = schema.clone();
-        let batches =
-            execute_stream(physical, memory::task_context(&self.state, self.memory_limit).or_error()?)
-                .or_error()?
-                .map(move |batch| rename(&batch.or_error()?, &named));
+        let batches = execute_stream(
+            physical,
+            memory::task_context(&self.state, self.memory_limits.clone()).or_error()?,
+        )
+        .or_error()?
+        .map(move |batch| rename(&batch.or_error()?, &named));
         Ok(Rows::new(schema, batches.boxed()))
     }
 }

@@ -10,7 +10,7 @@ use datafusion::catalog::{
 use datafusion::common::TableReference;
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::Statement;
-use tarn_catalog::TableName;
+use tarn_catalog::{Privilege, TableName};
 use tarn_table::{Error, Field, Result};
 
 use super::dialect::FILES;
@@ -19,6 +19,7 @@ use super::{CATALOG, Order, Passthrough, Spellings};
 use crate::Session;
 use crate::error::OrError;
 use crate::provider::Relation;
+use crate::zone::Zone;
 
 pub(super) struct Relations<'a> {
     pub(super) session: &'a Session,
@@ -55,7 +56,11 @@ impl Relations<'_> {
                             .map(|passthrough| passthrough.verbatim(columns))
                             .unwrap_or_default()
                     };
-                    Relation::files(reference.table(), self.order, verbatim).await?
+                    Relation::files(&self.session.catalog, reference.table(), self.order, verbatim).await?
+                }
+                None if database == "sys" && reference.table() == "audit" => {
+                    let table = self.session.catalog.audit_table().await?;
+                    Relation::table(&table, table.scan(), self.order, &self.session.zone)
                 }
                 None if database == "sys" => Relation::warehouse(self.session, reference.table())?,
                 None => self.stored(&reference).await?,
@@ -83,7 +88,10 @@ impl Relations<'_> {
             true => error.with_help(format!("to read a file, put its path in single quotes: '{written}'")),
             false => error,
         })?;
-        let (is_job, opened) = (session.readable_sources.is_some(), session.catalog.table(&table_name).await);
+        let (is_job, opened) = (
+            session.readable_sources.is_some(),
+            session.catalog.table_for(Privilege::Select, &table_name).await,
+        );
         let is_temporary =
             matches!(&name[..], [only] if session.temporary_views.contains_key(&only.to_lowercase()));
         if (is_job || opened.is_err() && !is_temporary)
@@ -97,6 +105,7 @@ impl Relations<'_> {
                 ))
                 .with_help("keep a copy of it in a table, with a job of its own"));
             }
+            session.catalog.require_reading(&name)?;
             self.reads.insert(name.to_string(), "source".into());
             return session.source_relation(name, source).await;
         }
@@ -108,6 +117,9 @@ impl Relations<'_> {
                     "{} is a view, which has no past and no system tables",
                     view.name
                 )));
+            }
+            if view.database.is_some() {
+                session.catalog.require_reading(&table_name)?;
             }
             let mut planned = session
                 .plan_view(&view, order)
@@ -123,7 +135,24 @@ impl Relations<'_> {
         }
         let system = Vec::from_iter(parts).join("$").to_lowercase();
         self.reads.insert(table.name().into(), "table".into());
+        let is_of_rows = ["", "ro", "audit_log"].contains(&system.as_str());
+        // A job follows stored changes. Statistics and partitions' names quote values, and snapshots count rows.
+        let needs_all = match system.as_str() {
+            _ if is_job => true,
+            "schemas" | "options" | "branches" | "consumers" => false,
+            "snapshots" | "tags" => {
+                session.catalog.restriction(&table_name, &table)?.is_some_and(|own| !own.filters.is_empty())
+            }
+            _ => !is_of_rows,
+        };
+        if needs_all {
+            session.catalog.require_on(Privilege::Select, &table_name)?;
+        }
         if is_job && !matches!(past, Some(Past::LookUp)) && ["", "audit_log"].contains(&system.as_str()) {
+            // It could be another reader's.
+            if matches!(past, Some(Past::Stream(hints)) if hints.contains_key("consumer-id")) {
+                session.catalog.require_on(Privilege::Maintain, &table_name)?;
+            }
             let source = tarn_ingest::lake_source(
                 &table,
                 past.map(Past::as_start).transpose()?.unwrap_or_default(),
@@ -145,17 +174,24 @@ impl Relations<'_> {
             }
             Some(Past::At(_)) if session.is_rehearsal => {}
             Some(Past::At(version)) => table = table.at(version).await?,
-            Some(Past::Between(range)) => {
-                return Relation::changes(table, range.clone(), &system, &session.zone);
-            }
+            Some(Past::Between(_)) => {}
             None | Some(Past::LookUp) => self.tables.push(table.name().into()),
         }
-        match system.as_str() {
-            "" if is_present => Ok(Relation::newest_rows(&table, order, &session.zone)),
-            "" => Ok(Relation::table(&table, table.scan(), order, &session.zone)),
-            "ro" => Ok(Relation::table(&table, table.scan().read_optimized(), order, &session.zone)),
-            "audit_log" => Ok(Relation::audit_log(table, &session.zone)),
-            system => Relation::system(table, system, &session.zone),
+        let restriction = if is_of_rows { session.catalog.restriction(&table_name, &table)? } else { None };
+        let zone = &if restriction.is_some() { Zone::utc() } else { session.zone.clone() };
+        let relation = match system.as_str() {
+            _ if let Some(Past::Between(range)) = past => {
+                Relation::changes(table, range.clone(), &system, zone)?
+            }
+            "" if is_present => Relation::newest_rows(&table, order, zone),
+            "" => Relation::table(&table, table.scan(), order, zone),
+            "ro" => Relation::table(&table, table.scan().read_optimized(), order, zone),
+            "audit_log" => Relation::audit_log(table, zone),
+            system => Relation::system(table, system, zone)?,
+        };
+        match restriction {
+            Some(restriction) => session.restricted(&table_name, relation, restriction, order).await,
+            None => Ok(relation),
         }
     }
 }

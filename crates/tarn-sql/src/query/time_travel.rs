@@ -31,6 +31,10 @@ impl Past {
     /// As the options of a job's source.
     pub(super) fn as_start(&self) -> Result<BTreeMap<String, String>> {
         match self {
+            // In a source's options, it would be read as a secret's name.
+            Self::Stream(hints) if hints.values().any(|value| value.contains("${")) => {
+                Err(Error::invalid("a hint cannot hold ${...}"))
+            }
             Self::Stream(hints) => Ok(hints.clone()),
             Self::At(Version::Snapshot(id)) => Ok([("scan.snapshot-id".into(), id.to_string())].into()),
             Self::At(Version::Time(millis)) => {

@@ -1,6 +1,6 @@
 //! What a table is compared with.
 
-use tarn_catalog::TableName;
+use tarn_catalog::{Privilege, TableName};
 use tarn_service::{Job, JobKind, Jobs};
 use tarn_table::{Error, ErrorKind, Field, Result, Table, same_name};
 
@@ -34,6 +34,8 @@ pub(super) async fn open(session: &Session, table: &Table, given: Option<&str>) 
         return of_query(given, Sql::default().text("SELECT * FROM").tokens(&tokenize(given)?)).await;
     }
     let name = dotted(given);
+    let all_rows =
+        || Sql::default().text("SELECT * FROM").name(&Vec::from_iter(name.iter().map(String::as_str)));
     let missing = match session.table(&name).await {
         Ok(stored) => {
             let relation = match stored.now().await?.table() {
@@ -42,14 +44,18 @@ pub(super) async fn open(session: &Session, table: &Table, given: Option<&str>) 
             };
             return Ok(Other { name: stored.name().into(), relation, is_steady: true });
         }
+        // The planner applies the user's filters and masks, or refuses.
+        Err(error)
+            if error.kind() == ErrorKind::Forbidden
+                && (session.catalog.require(Privilege::ReadFiles).is_err()
+                    || session.table_name(&name).is_ok_and(|name| session.catalog.sees(&name))) =>
+        {
+            return of_query(given, all_rows()).await;
+        }
         Err(error) => error,
     };
     if session.view(&name).await?.is_some() || session.source(&name).await?.is_some() {
-        return of_query(
-            given,
-            Sql::default().text("SELECT * FROM").name(&Vec::from_iter(name.iter().map(String::as_str))),
-        )
-        .await;
+        return of_query(given, all_rows()).await;
     }
     // Values are read as a load into the table would read them.
     let retyped = |columns: &[Field]| {
@@ -64,7 +70,7 @@ pub(super) async fn open(session: &Session, table: &Table, given: Option<&str>) 
             })
             .collect()
     };
-    match Relation::files(given.trim_matches('\''), Order::Any, retyped).await {
+    match Relation::files(&session.catalog, given.trim_matches('\''), Order::Any, retyped).await {
         Err(error) if error.kind() == ErrorKind::NotFound && missing.kind() == ErrorKind::NotFound => {
             Err(error.within(format!("{given} is no table")))
         }
@@ -121,6 +127,10 @@ async fn rows_of(session: &Session, job: &Job, table: &Table, name: &TableName) 
             own.plan(Query(named.text(")").0), Order::Any).await.map(Relation::view)
         }
         JobBody::Sync { .. } => {
+            match &job.source {
+                Some(source) => session.catalog.require_reading(&TableName::parse(source, "")?)?,
+                None => job.require_owner(&session.catalog)?,
+            }
             let mut source = own.source_of(job).await?.ok_or_else(|| {
                 Error::new(ErrorKind::NotFound, format!("the source of job {} does not exist", job.name))
             })?;

@@ -21,6 +21,7 @@ pub(crate) async fn dry_run(session: &Session, script: &str) -> Result<RecordBat
         Catalog::open(&folder.path().to_string_lossy(), session.catalog.runtime().untended()?)?;
     (rehearsal.is_rehearsal, rehearsal.temporary_views) = (true, session.temporary_views.clone());
     copy_definitions(&session.catalog, &rehearsal.catalog, script).await?;
+    rehearsal.catalog = session.catalog.lend_rules(&rehearsal.catalog).await?;
     let mut faults = Vec::new();
     for statement in statements {
         let parts = match statement.clone().parse() {
@@ -46,7 +47,7 @@ pub(crate) async fn dry_run(session: &Session, script: &str) -> Result<RecordBat
 /// Of all databases, and of what the script may name, itself or through views and jobs.
 async fn copy_definitions(from: &Catalog, to: &Catalog, script: &str) -> Result<()> {
     let (mut named, mut copied) = (script.to_lowercase(), HashSet::new());
-    let (databases, jobs) = (from.databases().await?, Jobs::new(from).list().await?);
+    let (databases, jobs) = (from.databases().await?, Jobs::seen_by(from).list().await?);
     for database in &databases {
         let mut copy = Database::default();
         copy.options = from.database(database).await?.options;

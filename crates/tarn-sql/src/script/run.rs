@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 
 use futures::TryStreamExt;
 use serde::Deserialize;
+use tarn_catalog::{AuditEvent, AuditRecord};
 use tarn_service::{Attempt, Clock, Job};
 use tarn_table::{Error, Progress, Result, SnapshotId, Table, TableWriter};
 
@@ -118,7 +119,12 @@ impl Session {
                 open_runs: attempt.open_runs.clone(),
                 is_retry: attempt.is_retry && done == attempt.first_step,
             });
+            let text = statement.shown_text();
+            session.catalog.check_audit_room()?;
             let outcome = Box::pin(session.carry_out(statement)).await;
+            session
+                .catalog
+                .audit(|| AuditRecord::new(AuditEvent::Statement, "job", &text, outcome.as_ref().err()));
             session
                 .take_warnings()
                 .iter()

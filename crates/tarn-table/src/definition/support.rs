@@ -173,6 +173,20 @@ pub(super) fn check_altered(before: &Layout, after: &Layout) -> Result<()> {
 fn check_new_options(layout: &Layout, stored: Stored<'_>) -> Result<()> {
     refuse_any(stored, NOT_ACTED_ON, "setting ")?;
     super::Policy::read(&[stored.0])?;
+    // Tarn or other engines make file names of these.
+    let is_in_names = |key: &str| {
+        key.ends_with("-file.prefix")
+            || ["changelog-file.format", "file.format.per.level", crate::Table::MATERIALIZED_BY]
+                .contains(&key)
+    };
+    if let Some((key, value)) =
+        stored.0.iter().find(|(key, value)| is_in_names(key) && value.contains(['/', '\\']))
+    {
+        return Err(Error::invalid(format!(
+            "'{key}' cannot be '{value}', which could lead outside the table's folder"
+        ))
+        .with_help("leave the slashes out"));
+    }
     stored.0.keys().try_for_each(|key| super::skipping::check(&layout.schema, key))?;
     stored.choice("file.compression", &["zstd", "snappy", "gzip", "lz4", "none", "uncompressed"]).map(drop)
 }

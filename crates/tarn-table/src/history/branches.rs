@@ -42,7 +42,9 @@ impl Table {
     pub async fn branch(&self, name: &str) -> Result<Self> {
         let table = self.name().split('$').next().unwrap_or_default();
         if name == "main" {
-            return Self::open(table, self.storage.of_branch(None), self.runtime.clone()).await;
+            return Self::open(table, self.storage.of_branch(None), self.runtime.clone())
+                .await
+                .map(|main| main.guarded_as(self));
         }
         let branches = self.branches().await?;
         if !branches.iter().any(|branch| branch == name) {
@@ -55,6 +57,7 @@ impl Table {
             self.runtime.clone(),
         )
         .await
+        .map(|branch| branch.guarded_as(self))
     }
 
     /// Starts a branch at a tag, or with none, empty.

@@ -85,7 +85,7 @@ impl FileLock {
     }
 
     fn open_list(&self, name: &str) -> Option<File> {
-        File::open(self.folder.with_file_name("manifest").join(name)).ok()
+        (!name.contains('/')).then(|| File::open(self.folder.with_file_name("manifest").join(name)).ok())?
     }
 }
 

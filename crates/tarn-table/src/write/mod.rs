@@ -6,6 +6,7 @@
 mod derived;
 mod edit;
 mod flush;
+mod guard;
 mod prepare;
 mod removals;
 mod rescale;
@@ -23,6 +24,7 @@ use arrow::array::RecordBatch;
 use tarn_format::{CommitKind, SnapshotId};
 
 pub use edit::TableEditor;
+pub use guard::WriteGuard;
 
 use crate::commit::{Change, Delta, Origin, Removal, Replacement};
 use crate::file::{DataWriter, Staging};
@@ -130,6 +132,7 @@ impl Table {
     /// Set `reads_table` if the rows will be computed from this table: the commit then fails with a
     /// conflict, rather than lose a write that is made to the scope from now on.
     pub async fn overwriter(&self, scope: Overwrite, reads_table: bool) -> Result<TableWriter> {
+        self.check_overwrite_allowed()?;
         if let Overwrite::Matching(filter) = &scope {
             self.check_partition_filter(filter)?;
         }
@@ -168,7 +171,9 @@ impl TableWriter {
     }
 
     async fn accept(&mut self, batch: RecordBatch, kinds: Kinds) -> Result<()> {
+        let given = batch.schema();
         let chunk = self.prepare(batch, kinds).await?;
+        self.staging.table.check_rows_allowed(&given, &chunk)?;
         self.push(chunk).await
     }
 

@@ -122,11 +122,16 @@ pub(super) fn configuration(settings: &Kafka, job: &str) -> ClientConfig {
     for (key, value) in defaults.into_iter().chain(given).chain(fixed) {
         config.set(key, value);
     }
+    if settings.uses_kerberos() {
+        // Otherwise it would run kinit, though the server keeps the ticket.
+        config.set("sasl.kerberos.min.time.before.relogin", "0");
+    }
     config
 }
 
 impl Client {
     pub(super) fn new(settings: &Kafka, job: &str) -> Result<Self> {
+        settings.check_login()?;
         let mut consumer: BaseConsumer<Context> = configuration(settings, job)
             .create_with_context(Context::default())
             .map_err(|cause| Error::invalid(format!("cannot set Kafka up: {cause}")))?;

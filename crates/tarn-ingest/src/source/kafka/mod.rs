@@ -145,6 +145,9 @@ impl Reader<'_, '_> {
             if self.pipeline.checkpoint().await? {
                 self.tell_group();
             }
+            if let Err(lapsed) = self.kafka.check_login() {
+                return self.pipeline.commit().await.and(Err(lapsed));
+            }
             if let Some(found) = discovery.take_if(|task| task.is_finished()) {
                 self.assign(found.await.map_err(|cause| Error::new(ErrorKind::Internal, cause))??).await?;
                 discovered = Instant::now();

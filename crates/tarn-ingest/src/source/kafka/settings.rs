@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use regex::Regex;
+use tarn_catalog::KerberosLogin;
 use tarn_table::{Error, Result};
 
 use crate::Start;
@@ -117,6 +118,21 @@ impl Kafka {
             dump: options.text("initial.path").filter(|_| reset_to.is_none()),
         })
     }
+
+    pub(super) fn uses_kerberos(&self) -> bool {
+        self.properties
+            .get("security.protocol")
+            .is_some_and(|protocol| protocol.to_lowercase().contains("sasl"))
+            && self
+                .properties
+                .get("sasl.mechanism")
+                .is_none_or(|mechanism| mechanism.eq_ignore_ascii_case("GSSAPI"))
+    }
+
+    /// An open connection would outlast the ticket, and hide the fault until a broker restarts.
+    pub(super) fn check_login(&self) -> Result<()> {
+        if self.uses_kerberos() { KerberosLogin::check() } else { Ok(()) }
+    }
 }
 
 /// From the Java client's properties, which Flink users have, to librdkafka's.
@@ -126,6 +142,18 @@ fn translate(given: BTreeMap<String, String>) -> Result<BTreeMap<String, String>
     let mut properties = BTreeMap::new();
     for (key, mut value) in given {
         let key = match key.as_str() {
+            // The server's own login is used, and librdkafka would put these into a shell command.
+            "sasl.jaas.config" if value.contains("Krb5LoginModule") => continue,
+            "sasl.kerberos.keytab" | "sasl.kerberos.principal" | "sasl.kerberos.min.time.before.relogin" => {
+                return Err(Error::unsupported(format!(
+                    "'properties.{key}' is not supported: the server has one Kerberos login"
+                ))
+                .with_help("start it with --keytab and --kerberos-principal"));
+            }
+            "sasl.kerberos.service.name" if !cfg!(feature = "kerberos") => {
+                return KerberosLogin::check().map(|()| properties);
+            }
+            "sasl.mechanisms" => "sasl.mechanism",
             "sasl.jaas.config" => {
                 let fields = field.captures_iter(&value).map(|found| found.extract::<2>().1);
                 let login =
@@ -134,7 +162,7 @@ fn translate(given: BTreeMap<String, String>) -> Result<BTreeMap<String, String>
                     return Err(Error::unsupported(
                         "'properties.sasl.jaas.config' has no username and password",
                     )
-                    .with_help("the mechanisms PLAIN and SCRAM are supported"));
+                    .with_help("the mechanisms PLAIN, SCRAM and GSSAPI are supported"));
                 }
                 properties.extend(login);
                 continue;

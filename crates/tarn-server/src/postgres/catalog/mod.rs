@@ -91,7 +91,7 @@ pub(super) async fn answer(
     parameters: &[Parameter],
 ) -> Result<Batches> {
     statement.check_nesting()?;
-    let (text, source) = (statement.text(), engine.clone());
+    let (text, source, own) = (statement.text(), engine.clone(), caller.clone());
     let query = translate::translate(&text, parameters)?;
     let answering = async move {
         static NEEDS_TABLES: LazyLock<Regex> = LazyLock::new(|| {
@@ -99,9 +99,9 @@ pub(super) async fn answer(
                 r"(?i)pg_(class|attr|index|constraint|description|tables|views)|information_schema|_fact\('(class|view|visible|comment|index|constraint)",
             )
         });
-        let databases = source.catalog.databases().await?;
+        let databases = own.catalog.databases().await?;
         let relations =
-            if NEEDS_TABLES.is_match(&query.sql) { source.relations(true).await? } else { Vec::new() };
+            if NEEDS_TABLES.is_match(&query.sql) { source.relations(&own, true).await? } else { Vec::new() };
         let database = rusqlite::Connection::open_in_memory().map_err(failure)?;
         let _interrupt = InterruptOnDrop(database.get_interrupt_handle());
         let running = tokio::task::spawn_blocking(move || {

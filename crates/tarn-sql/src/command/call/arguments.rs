@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
-use tarn_catalog::TableName;
+use tarn_catalog::{Object, Privilege, TableName};
 use tarn_table::{Comparison, Error, Predicate, Result, Table, TypeKind, conform, datum_at, parse_duration};
 
 use crate::Session;
@@ -14,6 +14,8 @@ use crate::zone::Zone;
 
 pub(super) struct Arguments {
     procedure: &'static str,
+    /// On each table that it is given.
+    privileges: &'static [Privilege],
     zone: Zone,
     /// By the parameter's first name.
     values: BTreeMap<&'static str, String>,
@@ -23,6 +25,7 @@ impl Arguments {
     /// Flink passes '' for an argument that is left out.
     pub(super) fn bind(
         procedure: &'static str,
+        privileges: &'static [Privilege],
         parameters: &'static str,
         given: Vec<(Option<String>, Option<String>)>,
         zone: &Zone,
@@ -48,7 +51,7 @@ impl Arguments {
                 return Err(Error::invalid(format!("the argument {parameter} is given twice")));
             }
         }
-        Ok(Self { procedure, zone: zone.clone(), values })
+        Ok(Self { procedure, privileges, zone: zone.clone(), values })
     }
 
     pub(super) fn text(&mut self, name: &str) -> Option<String> {
@@ -149,19 +152,38 @@ impl Arguments {
     }
 
     pub(super) async fn table(&mut self, session: &Session) -> Result<Table> {
-        session.table(&dotted(&self.required("table")?)).await
+        session.table_for(self.privileges, &dotted(&self.required("table")?)).await
     }
 
-    /// The argument `table` as `db.table` or `db.*`. All tables, if it is not given.
+    /// The argument `table` as `db.table` or `db.*`. If it is not given, all that the user has the privileges on.
     pub(super) async fn tables(&mut self, session: &Session) -> Result<Vec<TableName>> {
-        let Some(name) = self.text("table") else { return session.catalog.all_tables(&|_| true).await };
+        let Some(name) = self.values.remove("table") else {
+            return self.permitted(session, session.catalog.all_tables(&|_| true).await?);
+        };
         match name.strip_suffix(".*") {
             Some(database) => {
+                self.require(session, Object::database(database))?;
                 let database = session.catalog.find_database(database).await?;
                 session.catalog.all_tables(&|name| name == database).await
             }
-            None => Ok(vec![session.catalog.find_table(&session.table_name(&dotted(&name))?).await?]),
+            None => {
+                let name = session.table_name(&dotted(&name))?;
+                self.require(session, (&name).into())?;
+                Ok(vec![session.catalog.find_table(&name).await?])
+            }
         }
+    }
+
+    /// Those on which the user has the privileges. With none, and none on the whole warehouse, it is refused.
+    pub(super) fn permitted(&self, session: &Session, mut names: Vec<TableName>) -> Result<Vec<TableName>> {
+        names.retain(|name| self.require(session, name.into()).is_ok());
+        if names.is_empty() { self.require(session, Object::WAREHOUSE).map(|()| names) } else { Ok(names) }
+    }
+
+    fn require(&self, session: &Session, object: Object) -> Result<()> {
+        self.privileges
+            .iter()
+            .try_for_each(|privilege| session.catalog.require_on(*privilege, object.clone()))
     }
 
     /// To be called before anything is changed.

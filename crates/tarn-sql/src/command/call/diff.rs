@@ -1,6 +1,7 @@
 //! `CALL sys.diff`.
 
 use datafusion::arrow::array::RecordBatch;
+use tarn_catalog::Privilege;
 use tarn_table::{Error, Result, Table};
 
 use super::Arguments;
@@ -29,6 +30,11 @@ pub(super) async fn diff(
         repairs: arguments.parsed("repair")? == Some(true),
         limit: arguments.parsed::<std::num::NonZeroUsize>("limit")?.map_or(DEFAULT_LIMIT, Into::into),
     };
+    for privilege in
+        [Privilege::Insert, Privilege::Update, Privilege::Delete].into_iter().filter(|_| comparison.repairs)
+    {
+        session.catalog.require_on(privilege, &crate::session::ruled_name(&table)?)?;
+    }
     // Nobody reads a scheduled job's rows, and its failure raises an alert.
     let fails = arguments.parsed("fail")?.unwrap_or(session.script.step.is_some() && !comparison.repairs);
     let report = compare(session, table, &comparison).await?;

@@ -4,7 +4,7 @@ use std::time::UNIX_EPOCH;
 
 use datafusion::arrow::array::RecordBatch;
 use futures::{StreamExt, stream};
-use tarn_catalog::TableName;
+use tarn_catalog::{Privilege, TableName};
 use tarn_table::{Compacted, Curve, Error, ErrorKind, Predicate, Result, Retention, Table};
 
 use super::{Arguments, longs};
@@ -65,8 +65,10 @@ pub(super) async fn each_table<T, F: Future<Output = Result<T>>>(
     work: impl Fn(Table) -> F,
 ) -> Result<Vec<(String, T)>> {
     let (catalog, work, mut done) = (&session.catalog, &work, Vec::new());
-    let jobs: Vec<_> =
-        names.iter().map(|name| async move { work(catalog.table(name).await?).await }).collect();
+    let jobs: Vec<_> = names
+        .iter()
+        .map(|name| async move { work(catalog.table_for(Privilege::Maintain, name).await?).await })
+        .collect();
     for (name, outcome) in
         names.iter().zip(stream::iter(jobs).buffered(catalog.runtime().threads()).collect::<Vec<_>>().await)
     {
@@ -164,7 +166,7 @@ pub(super) async fn compact_database(session: &mut Session, mut arguments: Argum
     }
     arguments.options("table_options", |_| false)?;
     let idle_millis = arguments.duration("partition_idle_time")?;
-    let mut tables = session.catalog.all_tables(&wants_database).await?;
+    let mut tables = arguments.permitted(session, session.catalog.all_tables(&wants_database).await?)?;
     tables.retain(|name| {
         let spellings = [name.table().to_owned(), name.to_string()];
         spellings.iter().any(|name| wants_table(name)) && !spellings.iter().any(|name| spares_table(name))

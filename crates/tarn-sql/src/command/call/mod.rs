@@ -15,6 +15,7 @@ mod tending;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use tarn_catalog::Privilege::{self, Admin, Alter, Delete, Insert, Locations, Maintain, Select};
 use tarn_table::{Error, Result};
 
 pub(crate) use arguments::{dotted, partition_filter};
@@ -23,67 +24,74 @@ use crate::Session;
 use crate::parse::Name;
 use arguments::Arguments;
 
+/// Each has the privileges that it needs, on the server or on its tables; one with none checks what it is given to do.
 /// Parameters are in Flink's order, with Spark's name after a bar where it differs.
-const PROCEDURES: &[(&str, &str)] = &[
+const PROCEDURES: &[(&str, &[Privilege], &str)] = &[
     (
         "compact",
+        &[Maintain],
         "table partitions order_strategy order_by options where partition_idle_time compact_strategy",
     ),
-    ("rewrite_file_index", "table partitions where"),
-    ("expire_snapshots", "table retain_max retain_min older_than max_deletes options"),
-    ("remove_orphan_files", "table older_than dry_run parallelism mode"),
-    ("create_tag", "table tag snapshot_id|snapshot time_retained"),
-    ("replace_tag", "table tag snapshot_id|snapshot time_retained"),
-    ("create_tag_from_timestamp", "table tag timestamp time_retained"),
-    ("create_tag_from_watermark", "table tag watermark time_retained"),
-    ("trigger_tag_automatic_creation", "table"),
-    ("expire_tags", "table older_than"),
-    ("create_branch", "table branch tag ignoreIfExists|ignore_if_exists"),
-    ("delete_branch", "table branch"),
-    ("rename_branch", "table from_branch to_branch"),
-    ("fast_forward", "table branch"),
-    ("rollback_to_watermark", "table watermark"),
-    ("compact_manifest", "table options dry_run"),
+    ("rewrite_file_index", &[Maintain], "table partitions where"),
+    ("expire_snapshots", &[Maintain], "table retain_max retain_min older_than max_deletes options"),
+    ("remove_orphan_files", &[Maintain], "table older_than dry_run parallelism mode"),
+    ("create_tag", &[Maintain], "table tag snapshot_id|snapshot time_retained"),
+    ("replace_tag", &[Maintain], "table tag snapshot_id|snapshot time_retained"),
+    ("create_tag_from_timestamp", &[Maintain], "table tag timestamp time_retained"),
+    ("create_tag_from_watermark", &[Maintain], "table tag watermark time_retained"),
+    ("trigger_tag_automatic_creation", &[Maintain], "table"),
+    ("expire_tags", &[Maintain], "table older_than"),
+    ("create_branch", &[Alter], "table branch tag ignoreIfExists|ignore_if_exists"),
+    ("delete_branch", &[Alter], "table branch"),
+    ("rename_branch", &[Alter], "table from_branch to_branch"),
+    ("fast_forward", &[Maintain, Delete], "table branch"),
+    ("rollback_to_watermark", &[Maintain, Delete], "table watermark"),
+    ("compact_manifest", &[Maintain], "table options dry_run"),
     (
         "expire_partitions",
+        &[Maintain, Delete],
         "table expiration_time timestamp_formatter timestamp_pattern expire_strategy max_expires options",
     ),
-    ("mark_partition_done", "table partitions"),
-    ("rescale", "table bucket_num partition|partitions scan_parallelism sink_parallelism where"),
-    ("register_table", "table path"),
-    ("repair", "table"),
-    ("cancel_query", "id"),
-    ("maintenance_plan", "table"),
-    ("maintain", "table"),
-    ("create_alert_rule", "name query hold every owner severity channels remedy enabled"),
-    ("alter_alert_rule", "name query threshold hold every owner severity channels remedy enabled"),
-    ("drop_alert_rule", "name"),
-    ("create_alert_channel", "name type url secret sender recipients replace"),
-    ("drop_alert_channel", "name"),
-    ("test_alert_channel", "name"),
-    ("silence_alert", "rule duration labels reason"),
-    ("unsilence_alert", "id"),
-    ("replay_quarantine", "job"),
-    ("apply", "script file dry_run prune"),
-    ("dry_run", "script"),
-    ("diff", "table other key columns where cut_off version repair limit fail"),
-    ("explain_key", "table key"),
-    ("erase", "table where dry_run"),
-    ("rename_tag", "table tagName|tag targetTagName|target_tag"),
-    ("delete_tag", "table tag"),
-    ("rollback_to", "table tag snapshot_id"),
-    ("rollback_to_as_latest", "table tag snapshot_id"),
-    ("rollback", "table version snapshot tag"),
-    ("rollback_to_timestamp", "table timestamp"),
-    ("reset_consumer", "table consumer_id|consumerId next_snapshot_id|nextSnapshotId"),
+    ("mark_partition_done", &[Insert], "table partitions"),
+    ("rescale", &[Maintain], "table bucket_num partition|partitions scan_parallelism sink_parallelism where"),
+    ("register_table", &[Locations], "table path"),
+    ("repair", &[Admin], "table"),
+    ("cancel_query", &[], "id"),
+    ("maintenance_plan", &[Maintain], "table"),
+    ("maintain", &[Maintain], "table"),
+    ("create_alert_rule", &[Admin], "name query hold every owner severity channels remedy enabled"),
+    ("alter_alert_rule", &[Admin], "name query threshold hold every owner severity channels remedy enabled"),
+    ("drop_alert_rule", &[Admin], "name"),
+    ("create_alert_channel", &[Admin], "name type url secret sender recipients replace"),
+    ("drop_alert_channel", &[Admin], "name"),
+    ("test_alert_channel", &[Admin], "name"),
+    ("silence_alert", &[Admin], "rule duration labels reason"),
+    ("unsilence_alert", &[Admin], "id"),
+    ("replay_quarantine", &[], "job"),
+    ("apply", &[], "script file dry_run prune"),
+    ("dry_run", &[], "script"),
+    ("diff", &[Select], "table other key columns where cut_off version repair limit fail"),
+    ("explain_key", &[Select], "table key"),
+    ("erase", &[Select, Maintain, Delete], "table where dry_run"),
+    ("rename_tag", &[Maintain], "table tagName|tag targetTagName|target_tag"),
+    ("delete_tag", &[Maintain], "table tag"),
+    ("rollback_to", &[Maintain, Delete], "table tag snapshot_id"),
+    ("rollback_to_as_latest", &[Maintain, Delete], "table tag snapshot_id"),
+    ("rollback", &[Maintain, Delete], "table version snapshot tag"),
+    ("rollback_to_timestamp", &[Maintain, Delete], "table timestamp"),
+    ("reset_consumer", &[Maintain], "table consumer_id|consumerId next_snapshot_id|nextSnapshotId"),
     (
         "clear_consumers",
+        &[Maintain],
         "table including_consumers|includingConsumers excluding_consumers|excludingConsumers",
     ),
     (
         "compact_database",
+        &[Maintain],
         "including_databases mode including_tables excluding_tables table_options|options partition_idle_time compact_strategy",
     ),
+    ("import_ranger_policies", &[Admin], "policies file dry_run"),
+    ("expire_audit", &[Admin], "older_than"),
 ];
 
 type Given = Vec<(Option<String>, Option<String>)>;
@@ -92,20 +100,22 @@ type Given = Vec<(Option<String>, Option<String>)>;
 fn bind(session: &Session, procedure: &Name, given: Given) -> Result<(&'static str, Arguments)> {
     let written = procedure.join(".").to_lowercase();
     let name = written.trim_start_matches("tarn.").strip_prefix("sys.").unwrap_or_default();
-    let names = || PROCEDURES.iter().map(|(name, _)| *name);
-    let Some((name, parameters)) = PROCEDURES.iter().find(|(known, _)| *known == name) else {
+    let names = || PROCEDURES.iter().map(|(name, ..)| *name);
+    let Some((name, privileges, parameters)) = PROCEDURES.iter().find(|(known, ..)| *known == name) else {
         return Err(Error::unsupported(format!("there is no procedure {written}"))
             .with_help(format!("under sys, there are {}", names().collect::<Vec<_>>().join(", ")))
             .with_suggestion(name, names()));
     };
-    Ok((name, Arguments::bind(name, parameters, given, &session.zone)?))
+    let on_server = privileges.iter().filter(|privilege| Privilege::ON_SERVER.contains(privilege));
+    on_server.copied().try_for_each(|privilege| session.catalog.require(privilege))?;
+    Ok((name, Arguments::bind(name, privileges, parameters, given, &session.zone)?))
 }
 
 /// Whether a procedure's first argument is a table.
 pub(crate) fn takes_table(procedure: &str) -> bool {
     PROCEDURES
         .iter()
-        .any(|(name, parameters)| name.eq_ignore_ascii_case(procedure) && parameters.starts_with("table"))
+        .any(|(name, _, parameters)| name.eq_ignore_ascii_case(procedure) && parameters.starts_with("table"))
 }
 
 pub(super) async fn call(session: &mut Session, procedure: &Name, given: Given) -> Result<RecordBatch> {
@@ -113,7 +123,7 @@ pub(super) async fn call(session: &mut Session, procedure: &Name, given: Given) 
     match name {
         _ if session.is_rehearsal => {
             if arguments.remaining().get("table").is_some_and(|name| !name.ends_with(".*"))
-                && name != "register_table"
+                && !["register_table", "repair"].contains(&name)
             {
                 arguments.table(session).await?;
             }
@@ -126,6 +136,17 @@ pub(super) async fn call(session: &mut Session, procedure: &Name, given: Given) 
         "compact_database" => return maintenance::compact_database(session, arguments).await,
         "remove_orphan_files" => return maintenance::remove_orphan_files(session, arguments).await,
         "register_table" => return server::register_table(session, arguments).await,
+        "import_ranger_policies" => {
+            let (policies, file) = (arguments.text("policies"), arguments.text("file"));
+            return Box::pin(super::access::import_ranger(
+                session,
+                policies,
+                file,
+                arguments.parsed("dry_run")? == Some(true),
+            ))
+            .await;
+        }
+        "expire_audit" => return server::expire_audit(session, arguments).await,
         "repair" => return server::repair(session, arguments).await,
         "cancel_query" => return server::cancel_query(session, arguments),
         "replay_quarantine" => return super::job::replay(session, &arguments.required("job")?).await,

@@ -1,7 +1,7 @@
 //! Procedures on the catalog, and on the server that keeps it.
 
 use datafusion::arrow::array::RecordBatch;
-use tarn_table::{Error, Result};
+use tarn_table::{Comparison, Datum, Error, Overwrite, Predicate, Result};
 
 use super::{Arguments, dotted, longs, names_column};
 use crate::Session;
@@ -33,6 +33,23 @@ pub(super) fn cancel_query(session: &Session, mut arguments: Arguments) -> Resul
     let missing =
         || Error::invalid("sys.cancel_query needs the argument id").with_help("take it from sys.queries");
     let id = arguments.parsed("id")?.ok_or_else(missing)?;
-    session.catalog.service()?.cancel_activity(id)?;
+    session.catalog.cancel_activity(id)?;
     Ok(RecordBatch::try_from_iter([("id", longs([Some(id)]))])?)
+}
+
+/// Removes the whole days, in UTC, that ended by `older_than`.
+pub(super) async fn expire_audit(session: &Session, mut arguments: Arguments) -> Result<RecordBatch> {
+    let time = arguments.time("older_than")?.and_then(chrono::DateTime::from_timestamp_millis);
+    let time = time.filter(|time| time.timestamp_millis() <= session.catalog.runtime().now_millis());
+    let day = time
+        .ok_or_else(|| {
+            Error::invalid("sys.expire_audit needs a time in the past")
+                .with_help("add older_than => '2026-03-01'")
+        })?
+        .date_naive()
+        .to_string();
+    let table = session.catalog.audit_table().await?;
+    let before = Predicate::Compare(table.column("day")?, Comparison::Less, Datum::Bytes(day.clone().into()));
+    table.overwriter(Overwrite::Matching(before), false).await?.commit().await?;
+    names_column("first_day_kept", &[day])
 }

@@ -58,7 +58,11 @@ pub(in crate::command) async fn apply(
         Box::pin(plan.add(statement)).await.map_err(|error| error.within(format!("{file}, line {line}")))?;
     }
     for mut job in Jobs::new(&session.catalog).list().await? {
+        // Another tenant's file may have the same name.
+        let is_own = job.owner == *session.catalog.principal()
+            || job.owner.user().is_none() && job.require_owner(&session.catalog).is_ok();
         if job.file.as_deref() == Some(file)
+            && is_own
             && !plan.declares("job", &job.name)
             && (prune || !job.has_left_file)
         {
@@ -253,17 +257,29 @@ impl Plan {
             match define(&mut self.session, name, options.clone(), None, statement.clone(), old.as_ref())
                 .await
             {
-                Err(error) if error.kind() == ErrorKind::NotFound && old.is_none() => {
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Forbidden)
+                        && old.is_none() =>
+                {
                     // Its table is yet to be made, so only its query can be checked.
                     let mut job = Job::default();
                     (job.name, job.options, job.statement) = (name.into(), options, statement);
+                    job.owner = self.session.catalog.principal().clone();
                     (job.database, job.time_zone) =
                         (self.session.database.clone(), self.session.time_zone().into());
                     drop(self.session.plan_job(&mut job).await);
                     // A job that reads a table of the file cannot be planned at all.
                     let may_read_new = job.target.is_empty()
                         && self.steps.iter().any(|step| step.kind == "table" && step.action == "create");
-                    if self.declares("table", &job.target) || may_read_new { job } else { return Err(error) }
+                    if self.declares("table", &job.target)
+                        || may_read_new
+                        || error.kind() == ErrorKind::Forbidden
+                            && self.steps.iter().any(|step| step.kind == "source" && step.action == "create")
+                    {
+                        job
+                    } else {
+                        return Err(error);
+                    }
                 }
                 job => job?,
             };
@@ -280,7 +296,7 @@ impl Plan {
         old: Option<Job>,
     ) -> Result<(&'static str, Work)> {
         for other in timing.after.iter().filter(|other| !self.declares("job", other)) {
-            Jobs::new(&self.session.catalog)
+            Jobs::seen_by(&self.session.catalog)
                 .get(other)
                 .await
                 .map_err(|error| error.with_help("declare it further up"))?;
@@ -315,17 +331,16 @@ impl Plan {
         job.is_stopped &= !std::mem::take(&mut job.has_left_file);
         job.file = Some(self.file.clone());
         match old {
-            // A job that an earlier release stored does not say what it reads.
-            Some(old) if old == job || old.reads.is_empty() && is_same_but_for_reads(&old, &job) => {
-                ("none", Work::Nothing)
-            }
+            Some(old) if is_same_but_for_notes(&old, &job) => ("none", Work::Nothing),
             old => (if old.is_some() { "update" } else { "create" }, Work::Job(job)),
         }
     }
 }
 
-fn is_same_but_for_reads(old: &Job, new: &Job) -> bool {
+/// A job that an earlier release stored may not say what it reads or alters.
+fn is_same_but_for_notes(old: &Job, new: &Job) -> bool {
     let mut new = new.clone();
-    new.reads.clone_from(&old.reads);
+    new.reads.retain(|_, _| !old.reads.is_empty());
+    new.alters.retain(|_| !old.alters.is_empty());
     new == *old
 }

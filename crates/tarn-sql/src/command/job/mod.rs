@@ -5,7 +5,7 @@ mod plan;
 mod scheduled;
 
 use datafusion::arrow::array::RecordBatch;
-use tarn_catalog::TableName;
+use tarn_catalog::{Privilege, TableName};
 use tarn_service::{Job, JobKind, Jobs};
 use tarn_table::{Error, ErrorKind, Result, same_name};
 
@@ -21,9 +21,38 @@ use crate::{Outcome, Rows, Session};
 const SHOWN: &str = "name, state, phase, source, target, lag, lag_unit, applied, quarantined, last_error";
 
 impl JobCommand {
+    fn existing_job(&self) -> Option<&str> {
+        match self {
+            Self::Create { .. } | Self::Show { .. } => None,
+            Self::Alter { name, .. }
+            | Self::Drop { name, .. }
+            | Self::Run(name, _)
+            | Self::Resume(name, _)
+            | Self::Reset(name, _)
+            | Self::SetOwner(name, _)
+            | Self::ShowRuns(name)
+            | Self::Start(name)
+            | Self::Stop(name)
+            | Self::ShowCreate(name)
+            | Self::ShowLog(name)
+            | Self::Describe(name) => Some(name),
+        }
+    }
+
     pub(super) async fn run(self, session: &mut Session) -> Result<Outcome> {
-        let jobs = Jobs::new(&session.catalog);
+        let jobs = Jobs::seen_by(&session.catalog);
+        if let Some(name) = self.existing_job()
+            && let Some(job) = jobs.find(name).await?
+        {
+            job.require_operator(&session.catalog)?;
+        }
         let (verb, job) = match self {
+            Self::SetOwner(name, owner) => {
+                session.catalog.require(Privilege::Admin)?;
+                let mut job = jobs.get(&name).await?;
+                job.owner = session.catalog.principal_named(&owner).await?;
+                ("Altered", job)
+            }
             Self::Create { name, options, timing, statement, replace, if_absent } => {
                 let old = if replace { jobs.find(&name).await? } else { None };
                 let job = define(session, &name, options, timing, statement, old.as_ref()).await?;
@@ -32,6 +61,7 @@ impl JobCommand {
             }
             Self::Alter { name, options, timing, statement } => {
                 let mut job = jobs.get(&name).await?;
+                job.require_owner(&session.catalog)?;
                 if job.kind() == JobKind::Materialized {
                     return Err(wrong_kind(&job));
                 }
@@ -243,8 +273,9 @@ pub(super) async fn define(
     old: Option<&Job>,
 ) -> Result<Job> {
     let mut job = old.cloned().unwrap_or_default();
-    if old.is_none() {
-        job.name = name.into();
+    match old {
+        Some(old) => old.require_owner(&session.catalog)?,
+        None => (job.name, job.owner) = (name.into(), session.catalog.principal().clone()),
     }
     if job.statement != statement {
         job.columns.clear();
@@ -271,7 +302,7 @@ pub(super) async fn define(
     Ok(job)
 }
 
-/// Also notes in it what it reads and writes.
+/// With its owner's rights. Also notes in it what it reads and writes.
 async fn check(session: &mut Session, job: &mut Job) -> Result<()> {
     if job.schedule.is_some() {
         return Box::pin(scheduled::check(session, job)).await;
@@ -280,7 +311,7 @@ async fn check(session: &mut Session, job: &mut Job) -> Result<()> {
     if job.source.is_none() {
         session.warnings.extend(tarn_ingest::check_source(&feed.source)?);
     }
-    feed.check(&session.catalog).await
+    feed.check(&session.catalog.acting_as(&job.owner)).await
 }
 
 pub(super) async fn save(session: &mut Session, job: Job) -> Result<()> {
@@ -300,7 +331,8 @@ pub(super) async fn save(session: &mut Session, job: Job) -> Result<()> {
 
 pub(super) async fn remove(session: &mut Session, job: Job) -> Result<()> {
     // A rehearsal must not drop the real job's replication slot.
-    let source = session.source_of(&job).await?.filter(|_| !session.is_rehearsal);
+    let source =
+        session.fork_for(&Default::default()).source_of(&job).await?.filter(|_| !session.is_rehearsal);
     let lock = (job.kind() == JobKind::Materialized).then(|| session.refresh_lock(&job));
     let problems = Jobs::new(&session.catalog).remove(job, source.as_ref()).await?;
     session.warnings.extend(problems.iter().map(Error::to_string));
@@ -312,7 +344,8 @@ pub(super) async fn remove(session: &mut Session, job: Job) -> Result<()> {
 
 /// Has a job try its quarantined records again.
 pub(super) async fn replay(session: &mut Session, name: &str) -> Result<RecordBatch> {
-    let mut job = Jobs::new(&session.catalog).get(name).await?;
+    let mut job = Jobs::seen_by(&session.catalog).get(name).await?;
+    job.require_operator(&session.catalog)?;
     if job.kind() != JobKind::Stream {
         return Err(wrong_kind(&job));
     }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use tarn_catalog::{Folder, Source, View};
+use tarn_catalog::{Folder, Object, Privilege, Source, View};
 use tarn_ingest::{Destination, Feed, Monitor};
 use tarn_service::{Attempt, Job, JobKind, Planner};
-use tarn_table::{Error, ErrorKind, Result};
+use tarn_table::{Error, ErrorKind, Field, Result};
 
 use crate::Session;
 use crate::command::dotted;
@@ -27,7 +27,9 @@ impl Planner for Session {
     }
 
     async fn run_script(&self, job: &Job, attempt: &Attempt) -> Result<()> {
-        Box::pin(self.attempt(job, attempt)).await
+        let session = self.fork_for(&job.owner);
+        job.require_privilege(&session.catalog)?;
+        Box::pin(session.attempt(job, attempt)).await
     }
 }
 
@@ -70,16 +72,24 @@ impl Session {
         })
     }
 
-    /// Notes in `job` what it reads and writes.
+    /// With its owner's rights. Notes in `job` what it reads and writes.
     pub(super) async fn plan_job(&self, job: &mut Job) -> Result<Feed> {
-        let session = self.as_in(job)?;
+        let session = self.fork_for(&job.owner).as_in(job)?;
         let (database, source, table_options) = match JobBody::parse(&job.statement)? {
             JobBody::Insert(insert) => return Box::pin(session.plan_insert(job, insert)).await,
             JobBody::Sync { database, source, table_options } => (database, source, table_options),
         };
+        let (catalog, needed) = (
+            &session.catalog,
+            [Privilege::Jobs, Privilege::Create, Privilege::Alter, Privilege::Insert, Privilege::Delete],
+        );
+        needed
+            .into_iter()
+            .try_for_each(|privilege| catalog.require_on(privilege, Object::database(&database)))?;
         let missing = |name: &str| Error::new(ErrorKind::NotFound, format!("source {name} does not exist"));
         job.source = match source {
             SyncSource::Named(name) => {
+                catalog.require_reading(&session.table_name(&name)?)?;
                 Some(session.source(&name).await?.ok_or_else(|| missing(&name.join(".")))?.0.to_string())
             }
             SyncSource::SpeltOut(_) => None,
@@ -90,6 +100,9 @@ impl Session {
             .source_of(job)
             .await?
             .ok_or_else(|| missing(job.source.as_deref().unwrap_or_default()))?;
+        if job.source.is_none() {
+            session.require_for_source(&source)?;
+        }
         Ok(job.feed(source, Destination::Database(database, table_options)))
     }
 
@@ -110,7 +123,9 @@ impl Session {
         (job.source, job.reads) = (Some(query.source.0.to_string()), query.reads.clone());
         let name = self.table_name(&insert.table)?;
         job.target = name.to_string();
-        let (name, table) = (self.catalog.find_table(&name).await?, self.catalog.table(&name).await?);
+        job.require_privilege(&self.catalog)?;
+        let (name, table) =
+            (self.catalog.find_table(&name).await?, self.catalog.table_for(Privilege::Insert, &name).await?);
         if name == query.source.0 {
             return Err(Error::invalid(format!("the job would read the rows that it writes to {name}"))
                 .with_help("write another table"));
@@ -157,6 +172,14 @@ impl Session {
         {
             return Err(Error::invalid(format!("column {column} is listed twice")));
         }
+        let is_value = |field: &&Field| {
+            columns.contains(&field.name) && !table.schema().primary_keys.contains(&field.name)
+        };
+        self.catalog.require_on_columns(
+            Privilege::Insert,
+            &name,
+            &Vec::from_iter(table.schema().fields.iter().filter(is_value)),
+        )?;
         job.target = name.to_string();
         let source = query.source.1.clone();
         Ok(job.feed(source, Destination::Table(name, query.into_transform(table, &columns)?)))

@@ -88,8 +88,8 @@ pub(super) async fn check(session: &mut Session, job: &mut Job) -> Result<()> {
     job.schedule
         .iter()
         .try_for_each(|schedule| schedule.check(&Clock::new(&job.time_zone)?, &job.options, now))?;
-    let (mut own, mut made) = (session.as_written_in(job)?, false);
-    (job.reads, job.writes) = Default::default();
+    let (mut own, mut made) = (session.fork_for(&job.owner).as_written_in(job)?, false);
+    (job.reads, job.writes, job.alters) = Default::default();
     for (number, statement) in (1..).zip(Session::steps_for(job, now)?) {
         let checked = async {
             let (purpose, command) =
@@ -107,9 +107,11 @@ pub(super) async fn check(session: &mut Session, job: &mut Job) -> Result<()> {
                     made = true;
                     (rows, Some(name))
                 }
+                Command::Access(..) => return Err(Error::unsupported("a job cannot change users or grants")),
                 Command::Job(_) => return Err(Error::invalid("a job cannot create, change or run jobs")),
                 _ => {
                     made |= purpose.action.starts_with("create") || purpose.action.starts_with("alter");
+                    job.alters.extend(purpose.table.iter().map(ToString::to_string));
                     job.reads.extend(purpose.table.map(|table| (table.to_string(), "table".into())));
                     (None, None)
                 }
@@ -144,7 +146,10 @@ pub(super) async fn check(session: &mut Session, job: &mut Job) -> Result<()> {
             // It may need what an earlier statement makes or alters.
             Err(error)
                 if made
-                    && matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Invalid)
+                    && matches!(
+                        error.kind(),
+                        ErrorKind::NotFound | ErrorKind::Invalid | ErrorKind::Forbidden
+                    )
                     && !error.message().contains("syntax error") => {}
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 session.warnings.push(error.message().into())
@@ -153,7 +158,7 @@ pub(super) async fn check(session: &mut Session, job: &mut Job) -> Result<()> {
         }
     }
     job.target = job.writes.join(",");
-    Ok(())
+    job.require_privilege(&own.catalog)
 }
 
 /// Stores a job with its new order.

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from server import ENDLESS
 from tools import java, tool
+from users import user
 
 POLICY = """CREATE DATABASE dw;
     CREATE TABLE dw.policy (company STRING, no BIGINT, Premium DECIMAL(10, 2) COMMENT '保费', since DATE,
@@ -197,7 +198,8 @@ def test_sqlalchemy_and_pandas_read_write_and_reflect(server):
     engine.dispose()
 
 
-def test_the_jdbc_driver_works(server):
+def test_the_jdbc_driver_works(root):
+    server = user(root, "ann", "ALL ON *.*")
     server.sql(POLICY)
     url = "jdbc:" + server.pg.replace("ann@", "")
     assert java(f"{tool('jdbc')}/*", "Jdbc.java", url, ENDLESS) == "done\n"

@@ -5,6 +5,7 @@ import pytest
 from pypaimon import CatalogFactory, Schema
 
 from tools import installed, java
+from users import user
 
 SCHEMA = pa.schema([pa.field("id", pa.int32(), nullable=False), ("name", pa.string())])
 
@@ -87,11 +88,13 @@ def test_a_commit_must_follow_the_newest_snapshot(server):
     server.call("PUT", table, 501)
 
 
-def test_javas_rest_client_works(server):
+def test_javas_rest_client_works(root):
+    server = user(root, "ann", "ALL ON *.*")
     server.sql(
         "CREATE TABLE ours (id INT); INSERT INTO ours VALUES (7); CREATE VIEW seen AS SELECT id FROM ours"
     )
-    assert java(installed("java-paimon.sh", "2.1.0"), "Rest.java", server.url).endswith("done\n")
+    [[token, _]] = server.sql("CREATE TOKEN flink")
+    assert java(installed("java-paimon.sh", "2.1.0"), "Rest.java", server.url, token).endswith("done\n")
     assert server.sql("SELECT * FROM dw.renamed ORDER BY id") == [[None, 1, "a/b", "one"]]
     assert server.sql("SELECT * FROM dw.w") == [[1]]
     done = [event for event in server.events() if event["type"] == "partition_done"]

@@ -14,7 +14,7 @@ import java.util.TimeZone;
 public class Jdbc {
     public static void main(String[] arguments) throws Exception {
         TimeZone.setDefault(TimeZone.getTimeZone("GMT+08:00"));
-        try (Connection connection = DriverManager.getConnection(arguments[0], "ann", "")) {
+        try (Connection connection = DriverManager.getConnection(arguments[0], "ann", "ann-secret")) {
             metadata(connection.getMetaData());
             statements(connection);
             cursor(connection);

@@ -36,7 +36,7 @@ public class Rest {
     }
 
     public static void main(String[] arguments) throws Exception {
-        var options = Map.of("metastore", "rest", "uri", arguments[0], "warehouse", "tarn", "token.provider", "bear", "token", "any", "cache-enabled", "false");
+        var options = Map.of("metastore", "rest", "uri", arguments[0], "warehouse", "tarn", "token.provider", "bear", "token", arguments[1], "cache-enabled", "false");
         catalog = CatalogFactory.createCatalog(CatalogContext.create(Options.fromMap(options)));
         expect("[7]", ids(Identifier.create("default", "ours")));
         tables();

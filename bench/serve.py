@@ -26,6 +26,8 @@ from workload import KEY, SQL_COLUMNS
 
 STEPS = "start lookups logins filters writers planning".split()
 CLIENTS = 100
+# pgbench first hashes the password for each client, within its time but outside its rate.
+CONNECT_SECONDS = 12
 COLUMNS = "policy_status, policy_premium, policy_holder_name, care_plan, dental_claims"
 # The workload's hash of an id, in the floating point that pgbench has. Its int() rounds.
 COMPANY_NUMBER = r"""\set turns :id * 0.6180339887498949
@@ -94,7 +96,8 @@ class Bench:
             for _ in range(3):
                 rates["open"].append(server.pgbench(script, CLIENTS, self.seconds)["per_s"])
                 cli.sql("CREATE USER bench PASSWORD 'pw'", "GRANT SELECT ON policies TO bench")
-                rates["login"].append(as_user.pgbench(script, CLIENTS, self.seconds)["per_s"])
+                figures = as_user.pgbench(script, CLIENTS, self.seconds + CONNECT_SECONDS)
+                rates["login"].append(figures["per_s"])
                 cli.sql("DROP USER bench")
         cost = statistics.median(rates["open"]) / statistics.median(rates["login"]) - 1
         self.log.add("tarn", self.rows, "serve-logins", {**rates, "cost": round(cost, 3)})

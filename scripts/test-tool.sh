@@ -2,8 +2,9 @@
 # Installs a server or a client that the tests use, and prints its folder. Safe to run from parallel tests.
 set -euo pipefail
 
-name=${1:?usage: test-tool.sh minio|mysql|mariadb|postgres|kafka|debezium|jdbc|python|prometheus|alertmanager}
+name=${1:?usage: test-tool.sh minio|mysql|mariadb|postgres|kafka|debezium|jdbc|python|node|prometheus|alertmanager}
 requirements=$(cd "$(dirname "$0")/../tests/clients" && pwd)/requirements.txt
+packages=$(dirname "$requirements")/../../crates/tarn-server/console/package.json
 tools=${TARN_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/tarn}
 mkdir -p "$tools"
 home=$(cd "$tools" && pwd)/$name
@@ -17,6 +18,7 @@ jdbc) wanted=org.postgresql:postgresql:42.7.15 ;;
 kafka) wanted="org.apache.kafka:kafka_2.13:4.4.0 org.slf4j:slf4j-simple:1.7.36" ;;
 debezium) wanted=$(echo io.debezium:debezium-{embedded,connector-postgres}:3.7.1.Final org.slf4j:slf4j-simple:2.0.17) ;;
 python) wanted=$(cat "$requirements") ;;
+node) wanted=$(cat "$packages") ;;
 postgres)
     # Debian keeps the server's programs off the PATH.
     for program in /usr/lib/postgresql/*/bin/initdb $(command -v initdb || true); do
@@ -68,6 +70,10 @@ if [[ ! -f $home/.stamp || $(<"$home/.stamp") != "$wanted" ]]; then
         rm -rf "$home/lists"
         # The path of its templates is compiled in. It becomes a relative one of the same length.
         [[ $name == prometheus ]] || perl -0777 -pi -e 's|/usr/share/prometheus/|usr//share/prometheus/|g' "$home/usr/bin/$wanted"
+        ;;
+    node)
+        mkdir "$home" && cp "$packages" "$home"
+        (cd "$home" && npm install --silent --no-audit --no-fund --ignore-scripts)
         ;;
     python)
         python3 -m venv "$home"

@@ -21,6 +21,7 @@ if has dpkg; then
         dpkg -s "$package" >/dev/null 2>&1 || missing+=("$package")
     done
 fi
+has chromium || missing+=(chromium)
 has openssl || missing+=(openssl)
 has perl || missing+=(perl)
 python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
@@ -41,6 +42,7 @@ fi
 
 cargo fmt --all --check
 bash scripts/lint-python.sh
+bash scripts/lint-console.sh
 cargo clippy --locked --workspace --all-features --all-targets -- --deny warnings
 cargo test --locked --workspace --all-features --no-run
 pytest=$(bash scripts/test-tool.sh python)/bin/pytest

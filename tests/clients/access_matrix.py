@@ -56,7 +56,7 @@ KAFKA = (
 OF_SERVER = "catalog_options tasks metrics metric_history".split()
 OF_SERVER += "alerts alert_rules alert_channels alert_silences".split()
 OF_USER = "queries jobs job_tables job_log job_runs lineage tables partitions".split()
-OF_USER += ["all_table_options", "table_health"]
+OF_USER += ["all_table_options", "table_health", "table_status"]
 
 STATEMENTS = [
     Case("Command::Query", READ, "SELECT count(*) FROM {d}.t"),
@@ -83,6 +83,8 @@ STATEMENTS = [
     Case("Command::DropDatabase", "DROP ON {d}2.*", "DROP DATABASE {d}2"),
     Case("Command::CreateTable", f"{CREATE}; {READ}", "CREATE TABLE {d}.u AS SELECT * FROM {d}.t"),
     Case("Command::CreateTable", f"{CREATE}; LOCATIONS", "CREATE TABLE {d}.far (id INT) LOCATION '{d}_far'"),
+    Case("Command::Preview", on("src", "SELECT"), "PREVIEW SOURCE {d}.src"),
+    Case("Command::Preview", "READ FILES", f"PREVIEW SOURCE {FILES}"),
     Case("Command::CreateSource", f"{CREATE}; READ FILES", f"CREATE TABLE {{d}}.s1 (id INT) {FILES}"),
     Case("Command::CreateSource", f"{CREATE}; CONNECT", f"CREATE TABLE {{d}}.s2 (id INT) WITH ({KAFKA})"),
     Case(
@@ -219,6 +221,8 @@ STATEMENTS = [
     call("register_table", f"{CREATE}; LOCATIONS", "'{d}.far', '{d}_far'"),
     call("repair", "ADMIN", ""),
     call("cancel_query", "", "1", 404),
+    call("cancel_task", "MONITOR", "0", 404),
+    call("retry_task", "MONITOR", "0", 404),
     call("replay_quarantine", OPERATE, "'{d}_stream'"),
     call("apply", CREATE, "'CREATE TABLE {d}.applied (id INT)', 'f.sql'"),
     call("dry_run", "", "'SELECT 1'"),
@@ -258,6 +262,7 @@ ROUTES = [
     Case("http::tokens::issue", "", f"POST {API}/tokens", {"seconds": 0}, 400),
     Case("http::sql::open_session", READ, f"POST {API}/sessions", {"database": "{d}"}),
     Case("http::sql::close_session", "", f"DELETE {API}/sessions/none", status=404),
+    Case("http::sql::cancel_session", "", f"POST {API}/sessions/none/cancel", status=404),
     Case("http::sql::list_queries", "", f"GET {API}/queries"),
     Case("http::sql::show_query", "MONITOR", f"GET {API}/queries/{{query}}"),
     Case("http::sql::cancel_query", "ADMIN", f"DELETE {API}/queries/{{query}}", status=404),
@@ -282,6 +287,10 @@ ROUTES = [
     Case("http::events::add_webhook", "CONNECT", f"POST {API}/webhooks", {"name": "{d}", "url": "{hook}"}),
     Case("http::events::list_webhooks", "CONNECT", f"GET {API}/webhooks"),
     Case("http::events::remove_webhook", "CONNECT", f"DELETE {API}/webhooks/{{d}}"),
+    Case("console::lists::list", "", "POST /console/list", {"table": "table_status"}),
+    Case("console::lists::list", "", "POST /console/list", {"table": "lineage"}),
+    Case("console::lists::list", "MONITOR", "POST /console/list", {"table": "tasks"}),
+    Case("console::lists::chart", "MONITOR", "POST /console/chart", {"name": "tarn_tasks", "seconds": 60}),
     Case("http::no_route", "", "GET /nowhere", status=404),
     Case("rest::not_implemented", "", "GET /v1/nowhere", status=501),
     Case("rest::config", "", "GET /v1/config"),

@@ -9,6 +9,7 @@ import pytest
 import requests
 
 from broker import Broker
+from console import Console, launched
 from databases import Mariadb, Mysql, Postgres, new_name
 from receiver import Receiver
 from server import Server, environment
@@ -22,8 +23,9 @@ os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_PROXY": "127.0.0.1", "no
 def serve(tmp_path):
     servers = []
 
-    def start(*flags, **settings):
+    def start(*flags, prepare=lambda server: None, **settings):
         servers.append(Server(tmp_path, *flags, **settings))
+        prepare(servers[-1])
         return servers[-1].start()
 
     yield start
@@ -37,19 +39,16 @@ def server(serve):
 
 
 @pytest.fixture
-def secure(tmp_path):
+def secure(serve):
     """Starts a server that has the administrator root, and gives it as root calls it."""
-    servers = []
 
-    def start(*flags, authority=None, **settings):
-        servers.append(Server(tmp_path, *flags, **settings).login("root"))
-        servers[-1].authority = authority
-        servers[-1].beside("CREATE USER IF NOT EXISTS root PASSWORD 'root-secret' ADMIN")
-        return servers[-1].start()
+    def prepare(server, authority):
+        server.user, server.password, server.authority = "root", "root-secret", authority
+        server.beside("CREATE USER IF NOT EXISTS root PASSWORD 'root-secret' ADMIN")
 
-    yield start
-    for server in servers:
-        server.kill()
+    return lambda *flags, authority=None, **settings: serve(
+        *flags, prepare=lambda server: prepare(server, authority), **settings
+    )
 
 
 @pytest.fixture
@@ -149,3 +148,21 @@ def receiver():
 def inbox(tmp_path):
     (tmp_path / "in").mkdir()
     return tmp_path / "in"
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    yield from launched()
+
+
+@pytest.fixture
+def browse(chromium):
+    consoles = []
+
+    def start(server, path="/", **settings):
+        consoles.append(Console(chromium, server, **settings))
+        return consoles[-1].open(path)
+
+    yield start
+    for console in consoles:
+        console.close()

@@ -29,11 +29,11 @@ class Server:
         self.process = None
         self.user, self.password, self.authority = "ann", None, None
 
-    def start(self):
+    def start(self, command=("serve",)):
         ports = ["--http", "0", "--pg", "0", "--flight", "0"]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [TARN, "serve", "-w", self.warehouse, *ports, *self.flags],
+                [TARN, *command, "-w", self.warehouse, *ports, *self.flags],
                 stdin=subprocess.DEVNULL,
                 stderr=log,
                 cwd=self.folder,

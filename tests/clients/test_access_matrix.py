@@ -19,6 +19,9 @@ GROUPS = {
     "Command::Call",
     "AccessCommand::Change",
 }
+# These need no login. The console's are in test_console_access.py.
+OPEN = {"http::health", "console::files::page", "console::files::file"}
+OPEN |= {"console::logins::show", "console::logins::log_in", "console::logins::log_out"}
 
 
 def test_the_matrix_has_every_statement_procedure_and_system_table():
@@ -38,7 +41,7 @@ def test_the_matrix_has_every_route():
             handlers = re.findall(r"\b(?:get|post|put|patch|delete|head|any|fallback)\(\s*([\w:]+)", router)
             assert len(handlers) >= router.count(".route(")
             found |= {f"{file.parent.name}::{handler}" for handler in handlers}
-    assert found - {"http::health"} == {case.name for case in ROUTES}
+    assert found - OPEN == {case.name for case in ROUTES}
 
 
 class Matrix:

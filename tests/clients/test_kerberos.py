@@ -30,10 +30,12 @@ def kdc(tmp_path):
     started.stop()
 
 
-def negotiate(kdc, root, principal, path, body="{}"):
+def negotiate(kdc, root, principal, path, body="{}", flags=()):
     kdc.run("kinit", "-kt", "users.keytab", principal)
-    url = f"{root.url.replace('127.0.0.1', 'localhost')}/api/v1/{path}"
-    answer = kdc.run("curl", "-4sS", "--negotiate", "-u", ":", "-w", "\n%{http_code}", "-d", body, url)
+    url = root.url.replace("127.0.0.1", "localhost") + (path if path.startswith("/") else f"/api/v1/{path}")
+    answer = kdc.run(
+        "curl", "-4sS", "--negotiate", "-u", ":", *flags, "-w", "\n%{http_code}", "-d", body, url
+    )
     text, status = answer.rsplit("\n", 1)
     return int(status), json.loads(text)
 
@@ -49,6 +51,10 @@ def test_a_ticket_logs_in_and_buys_a_token_for_the_other_ports(secure, kdc):
     )
     select = json.dumps({"sql": "SELECT * FROM t"})
     assert negotiate(kdc, root, "ann", "sql", select)[1]["rows"] == [[1]]
+    jar = ["-b", root.folder / "cookies", "-c", root.folder / "cookies"]
+    key = negotiate(kdc, root, "ann", "/console/login", flags=[*jar, "-H", "Tarn-Console: none"])[1]["key"]
+    in_console = [*jar, "-H", f"Tarn-Console: {key}"]
+    assert negotiate(kdc, root, "stranger", "sql", select, in_console)[1]["rows"] == [[1]]
     status, answer = negotiate(kdc, root, "etl/node1", "sql", select)
     assert status == 403 and "etl_svc lacks SELECT" in answer["error"]["message"]
     for principal in ["stranger", "ann/admin"]:

@@ -17,8 +17,8 @@ pub use load::{Load, Progress};
 pub use options::{EpochUnit, Format, ReadOptions};
 pub use report::Report;
 pub use source::{
-    check_source, lake_source, read_database, reader_name, resolve_secrets, shown_option, shown_options,
-    source_privileges, write_bundle,
+    check_source, lake_source, preview_source, read_database, reader_name, resolve_secrets, shown_option,
+    shown_options, source_privileges, write_bundle,
 };
 pub use stream::{
     Destination, Exposure, Feed, LogLine, Monitor, Output, Phase, Readings, Requests, Start, Totals,

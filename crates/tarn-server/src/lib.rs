@@ -1,8 +1,9 @@
-//! The server: HTTP, Paimon's REST catalog, the PostgreSQL wire protocol and Flight SQL, on one warehouse.
+//! The server: HTTP, the console, Paimon's REST catalog, the PostgreSQL wire protocol and Flight SQL, on one warehouse.
 //!
 //! Each protocol only translates. What is admitted, for how long it runs and how it is cancelled is decided in
 //! `engine`, and what is permitted and recorded in `tarn-catalog`, so that protocols cannot differ in it.
 
+mod console;
 mod delivery;
 mod engine;
 mod flight;
@@ -53,6 +54,7 @@ pub async fn serve(
             Err(error) => tracing::warn!("{error}"),
         })?;
     }
+    http.iter().for_each(|listener| tracing::info!("The console is at {}", listener.url()));
     let drain_time = settings.drain_time;
     let services = Services::open(&catalog, settings.maintenance.clone()).await?;
     let engine = Arc::new(Engine::new(catalog.clone(), functions, services, settings)?);

@@ -19,6 +19,7 @@ use crate::tls::Tls;
 
 pub(crate) struct Listener {
     port: TcpListener,
+    address: SocketAddr,
     pub(crate) tls: Option<Arc<Tls>>,
     /// A slow one must not hold up the others.
     handshakes: JoinSet<Option<Socket>>,
@@ -48,7 +49,11 @@ impl Listener {
                 "passwords and rows cross the network in the clear; give --tls-cert and --tls-key"
             );
         }
-        Ok(Self { port, tls: tls.map(Arc::new), handshakes: JoinSet::new() })
+        Ok(Self { port, address: bound, tls: tls.map(Arc::new), handshakes: JoinSet::new() })
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("http{}://{}/", if self.tls.is_some() { "s" } else { "" }, self.address)
     }
 
     /// Before any handshake.
@@ -100,7 +105,7 @@ impl axum::serve::Listener for Listener {
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.port.local_addr()
+        Ok(self.address)
     }
 }
 

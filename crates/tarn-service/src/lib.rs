@@ -25,8 +25,10 @@ pub use alerts::{
     Alert, AlertState, Alerts, Channel, ChannelStatus, Finding, Labels, Rule, RuleStatus, Silence, SqlRunner,
 };
 pub use jobs::{Job, JobKind, JobState, JobStatus, Jobs, Planner, run_jobs};
-pub use maintenance::{Maintenance, MaintenanceSettings, PlanLine, Queue, TableHealth, Task, TaskState};
-pub use metrics::{Metrics, Sample};
+pub use maintenance::{
+    Maintenance, MaintenanceSettings, PlanLine, Queue, TableHealth, TableStatus, Task, TaskState,
+};
+pub use metrics::{Chart, ChartRequest, Metrics, Sample};
 pub use schedule::{Attempt, AwaitedPartition, Clock, Run, RunState, Schedule};
 pub use webhook::WebClient;
 
@@ -54,6 +56,11 @@ impl Services {
             catalog: catalog.clone(),
             started_millis: catalog.runtime().now_millis(),
         })
+    }
+
+    /// As [`Jobs::seen_by`], but their definitions are read only when one has changed.
+    pub fn jobs_seen_by(&self, catalog: &Catalog) -> Jobs {
+        self.jobs.for_viewer(catalog)
     }
 
     /// Runs until `stop`.

@@ -38,6 +38,7 @@ impl Session {
         let (effect, action, table, is_light): (_, &str, Option<Name>, _) = match &command {
             Query(query) => (Reads, "select", None, query.reads_only_queries()),
             DescribeQuery(_) => (Reads, "describe", None, false),
+            Preview(_) => (Reads, "preview", None, false),
             ShowViews { .. }
             | ShowCreateView(_)
             | ShowDatabases { .. }
@@ -89,8 +90,9 @@ impl Session {
                     .or(arguments.first().filter(|(name, _)| name.is_none()))
                     .and_then(|(_, value)| value.as_deref());
                 // These must answer when a server is full.
-                let is_light = ["cancel_query", "silence_alert", "unsilence_alert"]
-                    .contains(&name.to_lowercase().as_str());
+                let is_light =
+                    ["cancel_query", "cancel_task", "retry_task", "silence_alert", "unsilence_alert"]
+                        .contains(&name.to_lowercase().as_str());
                 let repairs = arguments.iter().any(|(name, value)| {
                     name.as_deref().is_none_or(|name| name.eq_ignore_ascii_case("repair"))
                         && value.as_deref() == Some("true")

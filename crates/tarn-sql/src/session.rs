@@ -10,7 +10,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::execution::{FunctionRegistry, SessionState};
 use futures::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 use tarn_catalog::{Catalog, DEFAULT_DATABASE, Principal, Privilege, Source, TableName, View};
-use tarn_service::{Maintenance, Services};
+use tarn_service::{Jobs, Maintenance, Services};
 use tarn_table::{Error, Result, Table};
 
 use crate::error::OrError;
@@ -156,6 +156,13 @@ impl Session {
             Error::unsupported("only a server has tasks, alerts and metrics")
                 .with_help("start tarn serve, and add --url")
         })
+    }
+
+    pub(crate) fn visible_jobs(&self) -> Jobs {
+        match self.services.as_ref().filter(|_| !self.is_rehearsal) {
+            Some(services) => services.jobs_seen_by(&self.catalog),
+            None => Jobs::seen_by(&self.catalog),
+        }
     }
 
     pub(crate) fn maintenance(&self) -> Option<&Arc<Maintenance>> {

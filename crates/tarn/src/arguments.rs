@@ -353,6 +353,11 @@ pub(crate) struct Demo {
     /// How many policies to generate
     #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(100..=10_000_000))]
     pub(crate) policies: u32,
+    /// Then keep the streams flowing, and serve the warehouse and its console
+    #[arg(long)]
+    pub(crate) serve: bool,
+    #[command(flatten, next_help_heading = "With --serve")]
+    pub(crate) server: Box<Serve>,
 }
 
 fn output_format() -> impl TypedValueParser<Value = OutputFormat> {

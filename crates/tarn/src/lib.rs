@@ -122,7 +122,7 @@ async fn dispatch(tarn: Tarn, command: Command, mut settings: Settings) -> Resul
         Command::Serve(_) => serve::run(catalog.clone(), &tarn.functions, settings.server).await,
         Command::Check { table } => check::run(&catalog, &table).await,
         Command::Jobs(_) | Command::Apply(_) | Command::Diff(_) => unreachable!("they have become SQL"),
-        Command::Demo(arguments) => demo::run(catalog.clone(), &settings.warehouse, arguments).await,
+        Command::Demo(arguments) => demo::run(catalog.clone(), &tarn.functions, settings, arguments).await,
     };
     catalog.close().await;
     outcome

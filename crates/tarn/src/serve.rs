@@ -115,7 +115,7 @@ fn duration(flag: &str, text: Option<String>, default: Duration) -> Result<Durat
 }
 
 /// Kerberos takes its keytab from the environment, which a process with threads cannot safely change. So it starts again.
-fn use_keytab(keytab: &str) -> Result<()> {
+pub(crate) fn use_keytab(keytab: &str) -> Result<()> {
     let wanted = KerberosLogin::environment(keytab)?;
     if wanted.iter().all(|(name, value)| std::env::var(name).as_ref() == Ok(value)) {
         return Ok(());

@@ -51,6 +51,9 @@ impl Settings {
                 return Err(Error::invalid("this command works on a warehouse, and not through a server")
                     .with_help("name one with -w"));
             }
+            Command::Demo(demo) if demo.serve => {
+                (std::mem::take(&mut *demo.server).resolve(file.serve)?, None)
+            }
             _ => (ServerSettings::default(), url),
         };
         Ok(Self {

@@ -43,6 +43,14 @@ pub struct Login {
     proof: Proof,
 }
 
+impl Login {
+    /// The same login, shown again from this address.
+    pub fn used_from(&self, address: IpAddr) -> Self {
+        let principal = Principal { address: Some(address), ..self.principal.clone() };
+        Self { principal, reply: None, proof: self.proof.clone() }
+    }
+}
+
 #[derive(Clone)]
 enum Proof {
     NoUsers,
@@ -126,7 +134,7 @@ impl Catalog {
 
     /// Whether a login still holds: its user is there, and its password or token unchanged.
     pub async fn check_login(&self, login: &Login) -> Result<()> {
-        let current = self.fresh().await?;
+        let current = self.fresh().await.map_err(unreadable)?;
         let Some(account) = &login.principal.user else {
             return if current.users.is_empty() { Ok(()) } else { Err(login_needed()) };
         };

@@ -66,6 +66,15 @@ pub fn shown_options(options: &BTreeMap<String, String>) -> BTreeMap<String, Str
     options.iter().map(|(key, value)| (key.clone(), shown_option(key, value))).collect()
 }
 
+/// What `SHOW CREATE` gives is often edited and run again, which must not put the mask in a password's place.
+pub(super) fn check_unmasked(options: &BTreeMap<String, String>) -> Result<()> {
+    match options.iter().find(|(key, value)| literals(key, value).contains(&MASK)) {
+        Some((key, _)) => Err(Error::invalid(format!("'{key}' holds the mask {MASK}, and not its secret"))
+            .with_help("give the secret again, or ${env:NAME}")),
+        None => Ok(()),
+    }
+}
+
 pub(super) fn spelt_out(options: &BTreeMap<String, String>) -> Vec<String> {
     options
         .iter()

@@ -41,6 +41,7 @@ pub(crate) enum Connector {
 
 /// Refuses options that could not work, and returns warnings. It reads no secret and reaches no source.
 pub fn check_source(source: &Source) -> Result<Vec<String>> {
+    secrets::check_unmasked(&source.options)?;
     Settings::preview(source, None)?;
     let spelt_out = source.options.iter().filter(|(key, value)| shown_option(key, value) != **value);
     let warning = |key| {

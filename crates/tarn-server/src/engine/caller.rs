@@ -105,6 +105,10 @@ impl Engine {
         self.catalog.check_login(login).await
     }
 
+    pub(crate) async fn has_users(&self) -> Result<bool> {
+        self.catalog.has_users().await
+    }
+
     /// The salt and the number of iterations. `None` while there are no users.
     pub(crate) async fn scram_parameters(&self, user: &str) -> Result<Option<(String, u32)>> {
         Ok(self.catalog.has_users().await?.then(|| self.catalog.scram_parameters(user)))

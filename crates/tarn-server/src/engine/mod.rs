@@ -50,6 +50,7 @@ pub(crate) struct Engine {
     blank_session: Session,
     query_timeout: Duration,
     look_ups: Lane,
+    watching: Lane,
     light: Lane,
     heavy: Lane,
     /// `None` only while the engine is dropped.
@@ -130,6 +131,7 @@ impl Engine {
             blank_session,
             query_timeout: settings.query_timeout,
             look_ups: Lane::new("look-ups", 128, 4096),
+            watching: Lane::new("lists of the console", 4, 1024),
             light: Lane::new("small statements", 1024, 4096),
             heavy: Lane::new(
                 "queries",

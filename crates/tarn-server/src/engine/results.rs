@@ -6,6 +6,8 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use futures::stream::{self, BoxStream, StreamExt};
+use serde_json::Value;
+use tarn_sql::{OutputFormat, RowWriter};
 use tarn_table::{Error, ErrorKind, Result};
 
 /// Fewer values than this are encoded faster than they are handed to another thread.
@@ -47,6 +49,17 @@ impl Batches {
             }
         };
         Self { schema, id: self.id, stream: self.stream.then(convert).boxed() }
+    }
+
+    /// All the rows, as JSON objects.
+    pub(crate) async fn objects(mut self) -> Result<Vec<Value>> {
+        let mut json = Vec::new();
+        let mut writer = RowWriter::new(&mut json, OutputFormat::Json, self.schema)?;
+        while let Some(batch) = self.stream.next().await {
+            writer.write(&batch?)?;
+        }
+        writer.finish()?;
+        serde_json::from_slice(&json).map_err(|cause| Error::new(ErrorKind::Internal, cause))
     }
 
     pub(crate) fn plain_schema(schema: &Schema) -> SchemaRef {

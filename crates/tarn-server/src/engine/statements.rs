@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
 use tarn_sql::{Effect, Outcome, Session, Statement};
 use tarn_table::{Error, ErrorKind, Result};
 use tokio::sync::{Mutex, mpsc, oneshot};
@@ -72,6 +73,18 @@ impl Engine {
             session.set_time_zone(zone)?;
         }
         Ok(Arc::new(Mutex::new(session)))
+    }
+
+    /// A query that the server wrote, of the `sys` tables that say how it is doing. The console repeats these all day, and
+    /// must have them when the server is full. So they queue apart, and are neither listed nor audited.
+    pub(crate) async fn watch(&self, caller: &Caller, query: &str) -> Result<Vec<Value>> {
+        let _slot = self.watching.enter(self.query_timeout).await?;
+        match self.blank_session.fork_for(caller.principal()).run(split(query)?.remove(0)).await? {
+            Outcome::Rows(rows) => {
+                Batches { schema: rows.schema(), id: None, stream: rows.boxed() }.objects().await
+            }
+            _ => Ok(Vec::new()),
+        }
     }
 
     /// The columns of a query's result. It is planned, and not run.

@@ -13,6 +13,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use tarn_table::{Error, ErrorKind};
 
 use super::{Failure, Shared};
+use crate::console;
 use crate::engine::Engine;
 
 pub(super) async fn identify(
@@ -23,9 +24,14 @@ pub(super) async fn identify(
 ) -> Response {
     let (engine, uri, method) = (&api.engine, request.uri().clone(), request.method().clone());
     let protocol = if uri.path().starts_with("/v1/") { "rest" } else { "http" };
-    let credentials =
-        engine.credentials(request.headers().get(header::AUTHORIZATION).map(HeaderValue::as_bytes));
-    let login = match engine.log_in(credentials, peer.ip(), protocol).await {
+    let headers = request.headers();
+    let (protocol, login) = if headers.contains_key(console::KEY_HEADER) {
+        (console::PROTOCOL, api.logins.resume(engine, headers, peer.ip()).await)
+    } else {
+        let credentials = engine.credentials(headers.get(header::AUTHORIZATION).map(HeaderValue::as_bytes));
+        (protocol, engine.log_in(credentials, peer.ip(), protocol).await)
+    };
+    let login = match login {
         Ok(login) => login,
         Err(error) => return refuse_login(engine, protocol, error),
     };
@@ -50,12 +56,14 @@ pub(super) async fn identify(
 }
 
 /// This is the only 401.
-fn refuse_login(engine: &Engine, protocol: &str, error: Error) -> Response {
+pub(crate) fn refuse_login(engine: &Engine, protocol: &str, error: Error) -> Response {
     if error.kind() != ErrorKind::Denied {
         return Failure::from(error).into_response();
     }
     let mut response = match protocol {
         "rest" => crate::rest::response(StatusCode::UNAUTHORIZED, error),
+        // A challenge would have the browser ask for a password, over the console's own form.
+        console::PROTOCOL => return Failure::with_status(StatusCode::UNAUTHORIZED, error).into_response(),
         _ => Failure::with_status(StatusCode::UNAUTHORIZED, error).into_response(),
     };
     for scheme in engine
@@ -69,7 +77,7 @@ fn refuse_login(engine: &Engine, protocol: &str, error: Error) -> Response {
     response
 }
 
-fn check_site(headers: &HeaderMap, has_login: bool) -> Result<(), Error> {
+pub(crate) fn check_site(headers: &HeaderMap, has_login: bool) -> Result<(), Error> {
     let text = |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase());
     let host = text(header::HOST).unwrap_or_else(|| "localhost".into());
     let name = host.rsplit_once(':').filter(|(_, port)| !port.contains(']')).map_or(&*host, |(name, _)| name);

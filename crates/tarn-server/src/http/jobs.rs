@@ -2,16 +2,14 @@
 
 use axum::extract::State;
 use axum::{Extension, Json};
-use futures::TryStreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tarn_sql::{OutputFormat, RowWriter};
-use tarn_table::{Error, ErrorKind, Result};
+use tarn_table::{Error, Result};
 
 use super::{Answer, Api, JsonBody, Parameters, PathParts, Shared};
 use crate::engine::{self, Caller};
 
-pub(super) fn string(text: &str) -> String {
+pub(crate) fn string(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
 
@@ -19,15 +17,10 @@ pub(super) fn string(text: &str) -> String {
 pub(super) async fn run(api: &Api, caller: &Caller, sql: &str) -> Result<Vec<Value>> {
     let (session, statement) =
         (api.engine.new_session(caller, None, None).await?, engine::split(sql)?.remove(0));
-    let engine::Answer::Rows(mut batches) = api.engine.run(caller, &session, statement).await?.answer else {
-        return Ok(Vec::new());
-    };
-    let (mut json, schema) = (Vec::new(), batches.schema.clone());
-    let all: Vec<_> = (&mut batches.stream).try_collect().await?;
-    let mut writer = RowWriter::new(&mut json, OutputFormat::Json, schema)?;
-    all.iter().try_for_each(|batch| writer.write(batch))?;
-    writer.finish()?;
-    serde_json::from_slice(&json).map_err(|cause| Error::new(ErrorKind::Internal, cause))
+    match api.engine.run(caller, &session, statement).await?.answer {
+        engine::Answer::Rows(batches) => batches.objects().await,
+        engine::Answer::Done { .. } => Ok(Vec::new()),
+    }
 }
 
 #[derive(Deserialize)]

@@ -25,14 +25,18 @@ use tarn_table::{Error, ErrorKind};
 use tokio::sync::Semaphore;
 
 pub(crate) use failure::{Failure, status_of};
+pub(crate) use guard::{check_site, refuse_login};
+pub(crate) use jobs::string;
 pub(crate) use request::{JsonBody, Parameters, PathParts, chunks};
 
+use crate::console;
 use crate::delivery::Deliveries;
 use crate::engine::Engine;
 use crate::listener::Listener;
 
 pub(crate) struct Api {
     pub(crate) engine: Arc<Engine>,
+    pub(crate) logins: console::Logins,
     deliveries: Deliveries,
     sessions: sql::Sessions,
     /// Bytes of pushed rows that may be in memory.
@@ -40,12 +44,13 @@ pub(crate) struct Api {
 }
 
 pub(crate) type Shared = State<Arc<Api>>;
-type Answer<T> = Result<T, Failure>;
+pub(crate) type Answer<T> = Result<T, Failure>;
 
 pub(crate) async fn serve(listener: Listener, engine: Arc<Engine>, deliveries: Deliveries) {
     let draining = engine.draining.clone();
     let push_room = Semaphore::new((engine.memory_limit() / 16).max(2 * rows::MAX_PUSH_BYTES));
-    let api = Arc::new(Api { engine, deliveries, sessions: Default::default(), push_room });
+    let logins = console::Logins::new(listener.tls.is_some());
+    let api = Arc::new(Api { engine, logins, deliveries, sessions: Default::default(), push_room });
     let table = |rest: &str| format!("/api/v1/tables/{{database}}/{{table}}{rest}");
     let router = Router::new()
         .route("/api/v1/openapi.json", get(description))
@@ -53,6 +58,7 @@ pub(crate) async fn serve(listener: Listener, engine: Arc<Engine>, deliveries: D
         .route("/api/v1/tokens", post(tokens::issue))
         .route("/api/v1/sessions", post(sql::open_session))
         .route("/api/v1/sessions/{id}", delete(sql::close_session))
+        .route("/api/v1/sessions/{id}/cancel", post(sql::cancel_session))
         .route("/api/v1/queries", get(sql::list_queries))
         .route("/api/v1/queries/{id}", get(sql::show_query).delete(sql::cancel_query))
         .route("/api/v1/tables", get(tables::list))
@@ -75,9 +81,11 @@ pub(crate) async fn serve(listener: Listener, engine: Arc<Engine>, deliveries: D
         .route("/api/v1/webhooks", get(events::list_webhooks).post(events::add_webhook))
         .route("/api/v1/webhooks/{name}", delete(events::remove_webhook))
         .nest("/v1", crate::rest::router())
+        .merge(console::router())
         .fallback(no_route)
         .layer(middleware::from_fn_with_state(api.clone(), guard::identify))
         .route("/healthz", get(health))
+        .merge(console::open_router())
         .layer(middleware::from_fn_with_state(api.clone(), monitoring::count))
         .with_state(api);
     // Only such a listener gives handlers its callers' addresses.

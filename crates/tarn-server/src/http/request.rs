@@ -21,7 +21,7 @@ const MAX_JSON_BYTES: usize = 4 * MAX_SQL_BYTES;
 const SILENCE: Duration = Duration::from_secs(60);
 
 /// Whatever its content type says, since `curl -d` calls everything a form.
-pub(crate) struct JsonBody<T>(pub(crate) T);
+pub(crate) struct JsonBody<T, const MAX_BYTES: usize = MAX_JSON_BYTES>(pub(crate) T);
 pub(crate) struct Parameters<T>(pub(crate) T);
 pub(crate) struct PathParts<T>(pub(crate) T);
 pub(super) struct NamedTable(pub(super) TableName);
@@ -79,12 +79,12 @@ impl std::io::Read for BlockingBody {
     }
 }
 
-impl<S: Sync, T: DeserializeOwned> FromRequest<S> for JsonBody<T> {
+impl<S: Sync, T: DeserializeOwned, const MAX_BYTES: usize> FromRequest<S> for JsonBody<T, MAX_BYTES> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, _: &S) -> std::result::Result<Self, Failure> {
-        stated_length(request.headers(), MAX_JSON_BYTES as u64)?;
-        let bytes = whole(request.into_body(), MAX_JSON_BYTES).await?;
+        stated_length(request.headers(), MAX_BYTES as u64)?;
+        let bytes = whole(request.into_body(), MAX_BYTES).await?;
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         let parsed = serde_json::from_slice(if bytes.is_empty() { b"{}" } else { bytes });
         Ok(Self(parsed.map_err(|cause| Error::invalid(format!("the request's JSON is not valid: {cause}")))?))

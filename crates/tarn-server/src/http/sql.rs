@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use tarn_catalog::Principal;
 use tarn_sql::{Effect, Parameter};
 use tarn_table::{Error, ErrorKind, Result};
+use tokio_util::sync::CancellationToken;
 
 use super::formats::{Format, respond};
 use super::{Answer, JsonBody, PathParts, Shared};
@@ -25,20 +26,28 @@ const IDLE_LIMIT: Duration = Duration::from_secs(12 * 3600);
 const MAX_SESSIONS: usize = 10_000;
 
 #[derive(Default)]
-pub(super) struct Sessions(Mutex<HashMap<String, (Principal, SharedSession, Instant)>>);
+pub(super) struct Sessions(Mutex<HashMap<String, Open>>);
+
+struct Open {
+    owner: Principal,
+    session: SharedSession,
+    used: Instant,
+    /// Of the requests that are under way.
+    cancel: CancellationToken,
+}
 
 impl Sessions {
-    fn get(&self, id: &str, caller: &Caller) -> Result<SharedSession> {
+    fn with<T>(&self, id: &str, caller: &Caller, work: impl FnOnce(&mut Open) -> T) -> Result<T> {
         let mut sessions = locked(&self.0);
         let own = sessions
             .get_mut(id)
-            .filter(|(owner, _, used)| owner == caller.principal() && used.elapsed() < IDLE_LIMIT);
-        let (_, session, used) = own.ok_or_else(|| {
+            .filter(|open| open.owner == *caller.principal() && open.used.elapsed() < IDLE_LIMIT);
+        let open = own.ok_or_else(|| {
             Error::new(ErrorKind::NotFound, "the session has ended: it was idle, or the server restarted")
                 .with_help("open a new one")
         })?;
-        *used = Instant::now();
-        Ok(session.clone())
+        open.used = Instant::now();
+        Ok(work(open))
     }
 }
 
@@ -57,13 +66,14 @@ pub(super) async fn open_session(
     let session =
         api.engine.new_session(&caller, request.database.as_deref(), request.time_zone.as_deref()).await?;
     let (id, mut sessions) = (hex(&random_bytes::<16>()), locked(&api.sessions.0));
-    sessions.retain(|_, (.., used)| used.elapsed() < IDLE_LIMIT);
-    if sessions.values().filter(|(owner, ..)| owner == caller.principal()).count() >= MAX_SESSIONS {
+    sessions.retain(|_, open| open.used.elapsed() < IDLE_LIMIT);
+    if sessions.values().filter(|open| open.owner == *caller.principal()).count() >= MAX_SESSIONS {
         return Err(Error::new(ErrorKind::Busy, format!("{MAX_SESSIONS} sessions are open"))
             .with_help("close some")
             .into());
     }
-    sessions.insert(id.clone(), (caller.principal().clone(), session, Instant::now()));
+    let (owner, cancel) = (caller.principal().clone(), CancellationToken::new());
+    sessions.insert(id.clone(), Open { owner, session, used: Instant::now(), cancel });
     Ok(Json(json!({"id": id})))
 }
 
@@ -72,8 +82,18 @@ pub(super) async fn close_session(
     Extension(caller): Extension<Caller>,
     PathParts(id): PathParts<String>,
 ) -> Answer<StatusCode> {
-    api.sessions.get(&id, &caller)?;
+    api.sessions.with(&id, &caller, |_| ())?;
     locked(&api.sessions.0).remove(&id);
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// A statement's id comes only with its first rows, which may be too late to cancel it by.
+pub(super) async fn cancel_session(
+    State(api): Shared,
+    Extension(caller): Extension<Caller>,
+    PathParts(id): PathParts<String>,
+) -> Answer<StatusCode> {
+    api.sessions.with(&id, &caller, |open| std::mem::take(&mut open.cancel).cancel())?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -120,7 +140,12 @@ pub(super) async fn run(
                 .with_help("leave them out")
                 .into());
         }
-        Some(id) => api.sessions.get(id, &caller)?,
+        Some(id) => {
+            let (session, cancel) =
+                api.sessions.with(id, &caller, |open| (open.session.clone(), open.cancel.clone()))?;
+            caller.cancel = cancel;
+            session
+        }
         None => {
             api.engine.new_session(&caller, request.database.as_deref(), request.time_zone.as_deref()).await?
         }
@@ -147,6 +172,9 @@ pub(super) async fn run(
             let error = if was_written { after_writes(error) } else { error };
             if count > 1 { error.within(format!("statement {number}")) } else { error }
         };
+        if caller.cancel.is_cancelled() {
+            return Err(within(Error::new(ErrorKind::Cancelled, "the statement was cancelled")).into());
+        }
         let mut reply =
             api.engine.run(&caller, &session, statement.bind(&parameters)?).await.map_err(within)?;
         has_written |= reply.effect == Effect::Writes;

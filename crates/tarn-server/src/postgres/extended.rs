@@ -122,8 +122,8 @@ impl Extended {
 impl Prepared {
     /// Whether it gives rows, and changes nothing.
     fn only_reads(&self) -> bool {
-        const READS: [&str; 9] =
-            ["select", "with", "values", "from", "(", "explain", "show", "describe", "desc"];
+        const READS: [&str; 10] =
+            ["select", "with", "values", "from", "(", "explain", "show", "describe", "desc", "preview"];
         match &self.routed {
             Some(Routed::Engine(statement)) => READS.contains(&statement.first_word().as_str()),
             routed => matches!(routed, Some(Routed::Catalog(_) | Routed::Control(Control::Show(_)))),

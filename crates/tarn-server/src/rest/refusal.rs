@@ -67,6 +67,6 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, state: &S) -> Answer<Self> {
-        Ok(Self(JsonBody::from_request(request, state).await.map_err(|failure| failure.error)?.0))
+        Ok(Self(JsonBody::<T>::from_request(request, state).await.map_err(|failure| failure.error)?.0))
     }
 }

@@ -56,7 +56,11 @@ impl Jobs {
 
     /// Whose lists hold only the jobs that the catalog's principal may operate.
     pub fn seen_by(catalog: &Catalog) -> Self {
-        Self { viewer: Some(catalog.clone()), ..Self::new(catalog) }
+        Self::new(catalog).for_viewer(catalog)
+    }
+
+    pub(crate) fn for_viewer(&self, catalog: &Catalog) -> Self {
+        Self { viewer: Some(catalog.clone()), ..self.clone() }
     }
 
     pub(crate) fn now_millis(&self) -> i64 {

@@ -107,6 +107,7 @@ impl Maintenance {
             time_millis,
             policy,
             schema_id: table.schema().id,
+            comment: table.schema().comment.clone(),
             is_local: table.is_local(),
         }))
     }
@@ -197,6 +198,7 @@ fn plan_tasks(name: &str, table: &mut Watched, tasks: &mut super::Tasks, now_mil
                 error: None,
                 log: Vec::new(),
                 waiting: None,
+                cancel: Default::default(),
             }
         });
         if task.state != TaskState::Running {

@@ -4,6 +4,7 @@
 //! [`schedule`] starts those that gain most. Nothing depends on a task's record for being correct: a chore is one
 //! atomic commit, and after a crash the next survey finds whatever is still to do.
 
+mod by_hand;
 mod command;
 mod following;
 mod report;
@@ -25,7 +26,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use report::{PlanLine, TableHealth};
+pub use report::{PlanLine, TableHealth, TableStatus};
 pub(crate) use report::{Pressure, Reading};
 pub use settings::{MaintenanceSettings, Queue};
 pub use tasks::{Task, TaskState};

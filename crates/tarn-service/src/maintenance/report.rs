@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tarn_catalog::{Catalog, TableName};
+use tarn_catalog::{Catalog, Privilege, TableName};
 use tarn_table::{ChoreKind, Health, Policy, Result, Table};
 
 use super::schedule::{outside_window, queue_of};
@@ -33,6 +33,17 @@ pub struct PlanLine {
     pub waiting: Option<String>,
 }
 
+/// A table as the last survey left it, for those who watch.
+#[non_exhaustive]
+pub struct TableStatus {
+    pub name: TableName,
+    pub comment: Option<String>,
+    /// Without its chores. `None` before the first survey, and for one who may not know.
+    pub health: Option<Health>,
+    pub is_maintained: bool,
+    pub problem: Option<String>,
+}
+
 /// A table as the last survey left it, for metrics and alerts.
 pub(crate) struct Reading {
     pub(crate) table: String,
@@ -61,7 +72,7 @@ impl TableHealth {
     pub async fn of(catalog: &Catalog, service: Option<&Maintenance>, name: TableName) -> Self {
         let scans = service.map(|service| service.scans(&name.to_string()));
         let survey = async {
-            let table = match catalog.table_for(tarn_catalog::Privilege::Maintain, &name).await {
+            let table = match catalog.table_for(Privilege::Maintain, &name).await {
                 Err(error) if error.kind() == tarn_table::ErrorKind::Forbidden => {
                     catalog.table(&name).await?
                 }
@@ -109,6 +120,7 @@ impl TableHealth {
                 _ if open.is_some() => Some("it follows the task above".into()),
                 (_, Some(rest)) => Some(match &rest.failure {
                     Some(cause) => format!("it pauses, since the last such task failed: {cause}"),
+                    None if rest.is_by_hand => "it pauses, since the last such task was cancelled".into(),
                     None => "it pauses, since the last such task changed nothing; a running query may hold the files".into(),
                 }),
                 _ => outside_window(chore, policy, false, now_millis).or(Some("the table is about to be surveyed".into())),
@@ -154,6 +166,37 @@ impl Maintenance {
         let failed = table.rests.iter().filter_map(|((kind, _), rest)| Some((*kind, rest.failure.as_ref()?)));
         let (kind, cause) = failing.chain(failed).find(|(kind, _)| counts(*kind))?;
         Some(format!("{} keeps failing: {cause}", kind.name()))
+    }
+
+    /// The tables that `viewer` sees. It reads no storage.
+    pub fn statuses(&self, viewer: &Catalog) -> Vec<TableStatus> {
+        let state = self.state();
+        let status = |(name, table): (&String, &Watched)| {
+            let last = table.surveyed.as_ref();
+            Some(TableStatus {
+                name: TableName::parse(name, "").ok()?,
+                comment: last.and_then(|last| last.comment.clone()),
+                health: last.map(|last| last.health.figures()),
+                is_maintained: last.is_none_or(|last| !last.policy.is_off()),
+                problem: table
+                    .problem
+                    .as_ref()
+                    .map(|(cause, _)| cause.clone())
+                    .or_else(|| self.failure(table, &state.tasks, |_| true)),
+            })
+        };
+        let mut all = Vec::from_iter(state.tables.iter().filter_map(status));
+        drop(state);
+        all.retain(|table| viewer.sees(&table.name));
+        for table in &mut all {
+            if [Privilege::Maintain, Privilege::Select]
+                .iter()
+                .all(|either| viewer.require_on(*either, &table.name).is_err())
+            {
+                (table.health, table.problem) = (None, None);
+            }
+        }
+        all
     }
 
     /// Every table that has been surveyed, and whether that is all of them. The peak `taken` starts afresh.

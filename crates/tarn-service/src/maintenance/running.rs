@@ -13,7 +13,7 @@ use crate::{back_off, locked, surviving_bugs};
 
 const MAX_ATTEMPTS: u32 = 8;
 /// After its last attempt, a task is planned anew this much later.
-const REST_MILLIS: i64 = 600_000;
+pub(super) const REST_MILLIS: i64 = 600_000;
 
 pub(super) fn pause_after(failures: u32) -> i64 {
     back_off(failures, Duration::from_secs(1), Duration::from_secs(600)).as_millis() as i64
@@ -47,7 +47,10 @@ impl Maintenance {
                     }
                 }
             };
-            let outcome = surviving_bugs("the task", Box::pin(attempt)).await;
+            let outcome =
+                task.cancel.run_until_cancelled(surviving_bugs("the task", Box::pin(attempt))).await;
+            let outcome =
+                outcome.unwrap_or_else(|| Err(Error::new(ErrorKind::Cancelled, "it was cancelled")));
             let printed = Vec::from(std::mem::take(&mut *locked(&output)));
             maintenance.conclude(&task, &chore, outcome, printed, began.elapsed());
         });
@@ -109,10 +112,15 @@ impl Maintenance {
                     let rest = table.rests.entry(slot(chore)).or_default();
                     (rest.in_a_row, rest.failure, rest.is_relaxed) =
                         (rest.in_a_row + 1, None, !chore.is_urgent);
+                    rest.is_by_hand = false;
                     rest.until_millis =
                         now_millis + back_off(rest.in_a_row, first, longest).as_millis() as i64;
                 }
                 "succeeded"
+            }
+            Err(_) if task.cancel.is_cancelled() => {
+                super::by_hand::set_aside(task, table, now_millis);
+                "interrupted"
             }
             Err(error) => {
                 task.note(now_millis, error.message());

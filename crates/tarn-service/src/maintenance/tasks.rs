@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use tarn_catalog::Records;
 use tarn_table::ChoreKind;
+use tokio_util::sync::CancellationToken;
 
 pub(super) const RECORD: &str = "task";
 /// So many that have succeeded, and as many others that have ended.
@@ -58,6 +59,9 @@ pub struct Task {
     pub log: Vec<String>,
     #[serde(skip)]
     pub waiting: Option<String>,
+    /// Ends the attempt that is running.
+    #[serde(skip)]
+    pub(super) cancel: CancellationToken,
 }
 
 impl Task {

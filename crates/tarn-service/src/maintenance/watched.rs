@@ -22,10 +22,11 @@ pub(super) struct Surveyed {
     pub(super) time_millis: i64,
     pub(super) policy: Policy,
     pub(super) schema_id: SchemaId,
+    pub(super) comment: Option<String>,
     pub(super) is_local: bool,
 }
 
-/// Keeps a task that failed for good, or that changed nothing, from being planned again at once.
+/// Keeps a task that failed for good, was cancelled or changed nothing from being planned again at once.
 #[derive(Default)]
 pub(super) struct Rest {
     pub(super) until_millis: i64,
@@ -33,6 +34,7 @@ pub(super) struct Rest {
     /// It began while the chore was not urgent, and ends once that is.
     pub(super) is_relaxed: bool,
     pub(super) failure: Option<String>,
+    pub(super) is_by_hand: bool,
 }
 
 pub(super) struct Watched {

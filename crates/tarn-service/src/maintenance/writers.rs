@@ -40,6 +40,10 @@ impl Tender for Maintenance {
         }
     }
 
+    fn note_rows(&self, table: &str, rows: u64) {
+        self.metrics.count_rows(table, rows);
+    }
+
     async fn take_over(&self, table: &Table, took: Duration) -> Option<Duration> {
         self.metrics.time_commit(took);
         let (name, began, mut surveys) = (table.name(), Instant::now(), self.surveys.subscribe());

@@ -37,7 +37,7 @@ const TABLES: [Gauge<Health>; 11] = [
     }),
 ];
 
-const JOBS: [Gauge<JobStatus>; 9] = [
+const JOBS: [Gauge<JobStatus>; 10] = [
     ("tarn_job_applied_records_total", "Records that the job has applied.", |job| {
         Some(job.readings.totals.applied as f64)
     }),
@@ -51,6 +51,9 @@ const JOBS: [Gauge<JobStatus>; 9] = [
     ("tarn_job_lag_records", "Records of the source that are not yet stored.", |job| lag(job, "records")),
     ("tarn_job_lag_bytes", "Log of the source that is not yet stored.", |job| lag(job, "bytes")),
     ("tarn_job_lag_files", "Files of the source that are not yet stored.", |job| lag(job, "files")),
+    ("tarn_job_lag_snapshots", "Snapshots of the source that are not yet stored.", |job| {
+        lag(job, "snapshots")
+    }),
     ("tarn_job_paused_tables", "Tables that the job has paused.", |job| {
         Some(job.readings.tables.values().flatten().count() as f64)
     }),

@@ -1,6 +1,8 @@
 //! Past values of the metrics, in memory. The older they are, the fewer are kept.
+//!
+//! Only changes are stored, so that thousands of idle tables and jobs do not shorten the history of the busy ones.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -62,39 +64,111 @@ pub(super) fn flatten(families: &[MetricFamily], time_millis: i64) -> Vec<Sample
     samples
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Reading {
+    number: u64,
+    pub(super) time_millis: i64,
+}
+
+/// Each value holds from the reading of its number on. NaN stands for none.
+pub(super) struct Changes(Vec<(u64, f64)>);
+
+impl Changes {
+    pub(super) fn at(&self, reading: Reading) -> Option<f64> {
+        let earlier = &self.0[..self.0.partition_point(|(number, _)| *number <= reading.number)];
+        earlier.last().map(|(_, value)| *value).filter(|value| !value.is_nan())
+    }
+
+    /// Drops what none of these readings shows.
+    fn keep_for(&mut self, readings: &[Reading]) {
+        let mut kept = 0;
+        for position in 0..self.0.len() {
+            let (since, value) = self.0[position];
+            let until = self.0.get(position + 1).map_or(u64::MAX, |(number, _)| *number);
+            let first = readings.get(readings.partition_point(|reading| reading.number < since));
+            if first.is_some_and(|reading| reading.number < until) && !(kept == 0 && value.is_nan()) {
+                self.0[kept] = (since, value);
+                kept += 1;
+            }
+        }
+        self.0.truncate(kept);
+    }
+}
+
 #[derive(Default)]
 pub(super) struct History {
-    /// Each with its number.
-    readings: VecDeque<(u64, Vec<Sample>)>,
-    count: u64,
+    /// Oldest first.
+    pub(super) readings: Vec<Reading>,
+    series: BTreeMap<Series, Changes>,
 }
 
 impl History {
-    pub(super) fn add(&mut self, mut samples: Vec<Sample>) {
-        let last = self.readings.back().into_iter().flat_map(|(_, samples)| samples);
-        let known: HashSet<&Series> = last.map(|sample| &sample.series).collect();
-        for sample in &mut samples {
-            sample.series = known.get(&sample.series).map_or(&sample.series, |shared| *shared).clone();
+    pub(super) fn add(&mut self, time_millis: i64, samples: Vec<Sample>) {
+        let newest = self.readings.last().map_or(0, |last| last.number + 1);
+        let mut values =
+            HashMap::<_, _>::from_iter(samples.into_iter().map(|sample| (sample.series, sample.value)));
+        for (series, Changes(changes)) in &mut self.series {
+            let value = values.remove(series).unwrap_or(f64::NAN);
+            if changes.last().is_none_or(|(_, last)| last.to_bits() != value.to_bits()) {
+                changes.push((newest, value));
+            }
         }
-        samples.shrink_to_fit();
-        self.readings.push_back((self.count, samples));
-        let newest = self.count;
-        self.count += 1;
-        self.readings.retain(|(number, _)| {
+        self.series
+            .extend(values.into_iter().map(|(series, value)| (series, Changes(vec![(newest, value)]))));
+        self.readings.push(Reading { number: newest, time_millis });
+        self.readings.retain(|Reading { number, .. }| {
             KEPT.iter().any(|(step, age)| number % step == 0 && newest - number <= *age)
         });
-        while self.readings.len() > 1
-            && self.readings.iter().map(|(_, samples)| samples.len()).sum::<usize>() > MOST_VALUES
-        {
-            self.readings.pop_front();
+        while self.thin() > MOST_VALUES && self.readings.len() > 1 {
+            // Detail goes before reach, apart from that of the last two minutes.
+            let older = &self.readings[..self.readings.len().saturating_sub(12)];
+            let finest = KEPT[1..]
+                .iter()
+                .find_map(|(step, _)| older.iter().position(|reading| reading.number % step != 0));
+            self.readings.remove(finest.unwrap_or(0));
         }
     }
 
+    /// Returns how many values are left.
+    fn thin(&mut self) -> usize {
+        self.series.values_mut().for_each(|changes| changes.keep_for(&self.readings));
+        self.series.retain(|_, changes| !changes.0.is_empty());
+        self.series.values().map(|changes| changes.0.len()).sum()
+    }
+
+    /// Each with its labels, as a JSON object.
+    pub(super) fn series_of<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (&'a str, &'a Changes)> {
+        let from = self.series.range(Arc::new((name.to_owned(), String::new()))..);
+        from.take_while(move |(series, _)| series.0 == name).map(|(series, changes)| (&*series.1, changes))
+    }
+
+    /// Of as many of the newest readings as fit in memory.
     pub(super) fn samples(&self, is_wanted: &dyn Fn(&str) -> bool) -> Vec<Sample> {
-        let (mut verdicts, all) = (BTreeMap::new(), self.readings.iter().flat_map(|(_, samples)| samples));
-        all.filter(|sample| *verdicts.entry(sample.name()).or_insert_with(|| is_wanted(sample.name())))
-            .cloned()
-            .collect()
+        let (mut verdicts, all) = (BTreeMap::new(), self.series.iter());
+        let wanted = Vec::from_iter(
+            all.filter(|(series, _)| *verdicts.entry(&series.0).or_insert_with(|| is_wanted(&series.0))),
+        );
+        let (fitting, mut samples) = ((MOST_VALUES / wanted.len().max(1)).max(1), Vec::new());
+        for reading in &self.readings[self.readings.len().saturating_sub(fitting)..] {
+            samples.extend(wanted.iter().filter_map(|(series, changes)| {
+                Some(Sample {
+                    time_millis: reading.time_millis,
+                    series: (*series).clone(),
+                    value: changes.at(*reading)?,
+                })
+            }));
+        }
+        samples
+    }
+}
+
+#[cfg(test)]
+impl History {
+    /// Ten seconds after the last.
+    pub(super) fn read(&mut self, name: &str, values: impl IntoIterator<Item = (String, f64)>) {
+        let time_millis = self.readings.last().map_or(0, |last| last.time_millis + 10_000);
+        let sample = |(labels, value)| Sample { time_millis, series: Arc::new((name.into(), labels)), value };
+        self.add(time_millis, values.into_iter().map(sample).collect());
     }
 }
 
@@ -102,30 +176,55 @@ impl History {
 mod tests {
     use super::*;
 
-    fn reading(number: i64, series: usize) -> Vec<Sample> {
-        vec![
-            Sample { time_millis: number * 10_000, series: Arc::new(("m".into(), "{}".into())), value: 1.0 };
-            series
-        ]
-    }
-
     #[test]
     fn old_readings_are_thinned_and_then_dropped() {
         let mut history = History::default();
-        (0..=18_000).for_each(|number| history.add(reading(number, 1)));
-        let ages = Vec::from_iter(
-            history.samples(&|_| true).iter().rev().map(|sample| 180_000 - sample.time_millis / 1000),
-        );
+        (0..=18_000).for_each(|number| history.read("m", [("{}".into(), f64::from(number / 4))]));
+        let samples = history.samples(&|_| true);
+        let ages = Vec::from_iter(samples.iter().rev().map(|sample| 180_000 - sample.time_millis / 1000));
         assert_eq!(
             (ages.len(), &ages[59..63], ages.last()),
             (355, &[590, 600, 660, 720][..], Some(&(48 * 3600)))
         );
+        assert!(samples.iter().all(|sample| sample.value == (sample.time_millis / 40_000) as f64));
     }
 
     #[test]
-    fn many_series_shorten_the_history() {
+    fn only_series_that_change_shorten_the_history() {
+        for (step, kept) in [(0.0, &[0, 1, 2, 3][..]), (1.0, &[2, 3])] {
+            let mut history = History::default();
+            for number in 0..4 {
+                history.read(
+                    "m",
+                    (0..=MOST_VALUES / 3).map(|series| (series.to_string(), f64::from(number) * step)),
+                );
+            }
+            assert_eq!(Vec::from_iter(history.readings.iter().map(|reading| reading.number)), kept);
+            assert!(history.samples(&|_| true).len() <= MOST_VALUES);
+        }
+    }
+
+    #[test]
+    fn a_full_history_keeps_its_reach() {
         let mut history = History::default();
-        (0..4).for_each(|number| history.add(reading(number, MOST_VALUES / 3 + 1)));
-        assert_eq!(Vec::from_iter(history.readings.iter().map(|(number, _)| *number)), [2, 3]);
+        for number in 0..20 {
+            history.read("m", (0..MOST_VALUES / 15).map(|series| (series.to_string(), f64::from(number))));
+        }
+        assert_eq!(
+            Vec::from_iter(history.readings.iter().take(4).map(|reading| reading.number)),
+            [0, 6, 7, 8]
+        );
+    }
+
+    #[test]
+    fn a_series_that_is_gone_has_no_values() {
+        let mut history = History::default();
+        for value in [Some(1.0), None, Some(1.0), None] {
+            history.read("m", value.map(|value| ("{}".into(), value)));
+        }
+        assert_eq!(
+            Vec::from_iter(history.samples(&|_| true).iter().map(|sample| sample.time_millis)),
+            [0, 20_000]
+        );
     }
 }

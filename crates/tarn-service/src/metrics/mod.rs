@@ -1,5 +1,6 @@
 //! The server's metrics. Those that count events are kept here, and [`gauges`] are read when somebody asks.
 
+mod chart;
 mod gauges;
 mod history;
 
@@ -10,6 +11,7 @@ use prometheus::core::Collector;
 use prometheus::{CounterVec, HistogramOpts, HistogramVec, Opts, Registry, TextEncoder};
 use tarn_table::{CommitKind, Error, ErrorKind, Result};
 
+pub use chart::{Chart, ChartRequest};
 pub use history::Sample;
 
 use crate::{Services, locked};
@@ -28,6 +30,7 @@ pub struct Metrics {
     commits: CounterVec,
     commit_seconds: HistogramVec,
     written_bytes: CounterVec,
+    written_rows: CounterVec,
     slowed_seconds: CounterVec,
     tasks: CounterVec,
     task_seconds: HistogramVec,
@@ -84,6 +87,11 @@ impl Metrics {
                 &["table", "kind"],
                 "Data files that this server has committed.",
             )?,
+            written_rows: counter(
+                "tarn_written_rows_total",
+                &["table"],
+                "Rows that this server has committed, other than by compaction.",
+            )?,
             slowed_seconds: counter(
                 "tarn_writers_slowed_seconds_total",
                 &["table"],
@@ -128,6 +136,10 @@ impl Metrics {
         self.written_bytes.with_label_values(&labels).inc_by(bytes as f64);
     }
 
+    pub(crate) fn count_rows(&self, table: &str, rows: u64) {
+        self.written_rows.with_label_values(&[table]).inc_by(rows as f64);
+    }
+
     pub(crate) fn time_commit(&self, took: Duration) {
         self.commit_seconds.with_label_values::<&str>(&[]).observe(took.as_secs_f64());
     }
@@ -146,7 +158,7 @@ impl Metrics {
     }
 
     pub(crate) fn forget_table(&self, table: &str) {
-        drop(self.slowed_seconds.remove_label_values(&[table]));
+        drop([&self.slowed_seconds, &self.written_rows].map(|counter| counter.remove_label_values(&[table])));
         for kind in COMMIT_KINDS {
             drop((
                 self.commits.remove_label_values(&[table, kind]),
@@ -158,6 +170,10 @@ impl Metrics {
     /// Oldest first, of the metrics whose names are wanted.
     pub fn history(&self, is_wanted: &dyn Fn(&str) -> bool) -> Vec<Sample> {
         locked(&self.history).samples(is_wanted)
+    }
+
+    pub fn chart(&self, request: &ChartRequest) -> Chart {
+        request.draw(&locked(&self.history))
     }
 }
 
@@ -179,7 +195,7 @@ impl Services {
         loop {
             ticks.tick().await;
             if let Ok(samples) = self.samples().await {
-                locked(&self.metrics.history).add(samples);
+                locked(&self.metrics.history).add(self.catalog.runtime().now_millis(), samples);
             }
         }
     }

@@ -109,6 +109,7 @@ impl Command {
                 ErrorKind::AlreadyExists,
                 source::create(session, &name, source, replace).await,
             )?,
+            Self::Preview(source) => shown(Box::pin(source::preview(session, source)).await?),
             Self::Job(command) => Box::pin(command.run(session)).await?,
             Self::DropTable { name, if_present } => {
                 if let Some((name, _)) = session.source(&name).await? {

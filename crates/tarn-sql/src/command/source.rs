@@ -4,11 +4,11 @@ use datafusion::arrow::array::RecordBatch;
 use tarn_catalog::{Privilege, Source, TableName};
 use tarn_ingest::{check_source, shown_options, source_privileges};
 use tarn_service::{Job, Jobs};
-use tarn_table::{Error, Result, SchemaChange, same_name};
+use tarn_table::{Error, ErrorKind, Result, SchemaChange, same_name};
 
 use super::show::{self, identifier, string};
 use super::{done, text_column};
-use crate::parse::Name;
+use crate::parse::{Name, Previewed};
 use crate::{Outcome, Session};
 
 impl Session {
@@ -149,6 +149,27 @@ pub(super) async fn remove(session: &Session, name: &TableName) -> Result<Outcom
     session.catalog.require_on(Privilege::Drop, name)?;
     check_unread(session, |source| same_name(source, &name.to_string())).await?;
     session.catalog.drop_source(name).await.map(|()| done(format!("Dropped source {name}")))
+}
+
+pub(super) async fn preview(session: &mut Session, previewed: Previewed) -> Result<RecordBatch> {
+    let source = match previewed {
+        Previewed::SpeltOut(source) => session.require_for_source(&source).map(|()| source)?,
+        Previewed::Named(name) => {
+            let full = session.table_name(&name)?;
+            session.catalog.require_reading(&full)?;
+            let missing = || {
+                Error::new(ErrorKind::NotFound, format!("source {full} does not exist"))
+                    .with_help("read a table with SELECT")
+            };
+            session.source(&name).await?.ok_or_else(missing)?.1
+        }
+    };
+    if session.is_rehearsal {
+        return check_source(&source).and_then(|_| show::names("rowkind", &[], None));
+    }
+    let (rows, remarks) = tarn_ingest::preview_source(&source, &session.catalog).await?;
+    session.warnings.extend(remarks);
+    crate::query::rename(&rows, &session.zone.label_columns(rows.schema_ref()))
 }
 
 pub(super) async fn describe(session: &Session, (name, source): (TableName, Source)) -> Result<RecordBatch> {

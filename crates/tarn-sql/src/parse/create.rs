@@ -4,20 +4,23 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use tarn_catalog::Source;
 use tarn_table::{Error, Field, Result, TableDefinition};
 
-use super::Command;
 use super::cursor::Cursor;
 use super::types::data_type;
 use super::view::text_of;
+use super::{Command, Previewed};
 
 /// A table with a connector is a source, which alone can be replaced.
 pub(super) fn create_table(cursor: &mut Cursor, replace: bool) -> Result<Command> {
     let if_absent = cursor.take_words("IF NOT EXISTS");
     let name = cursor.name()?;
-    let (mut definition, (mut source, has_watermark)) = declaration_with_source(cursor)?;
+    let (mut definition, (source, has_watermark)) = declaration_with_source(cursor)?;
     if definition.options.get("connector").is_some_and(|connector| connector != "paimon") {
-        (source.columns, source.primary_key) = (definition.columns, definition.primary_key);
-        (source.options, source.comment) = (definition.options, definition.comment);
-        return Ok(Command::CreateSource { name, source, replace, if_absent });
+        return Ok(Command::CreateSource {
+            name,
+            source: whole_source(definition, source),
+            replace,
+            if_absent,
+        });
     } else if replace {
         return Err(Error::unsupported("CREATE OR REPLACE is not supported for tables")
             .with_help("use DROP TABLE IF EXISTS, then CREATE TABLE"));
@@ -31,6 +34,21 @@ pub(super) fn create_table(cursor: &mut Cursor, replace: bool) -> Result<Command
     definition.options.remove("connector");
     let rows = cursor.take_words("AS").then(|| cursor.query());
     Ok(Command::CreateTable { name, if_absent, definition, rows })
+}
+
+fn whole_source(definition: TableDefinition, mut source: Source) -> Source {
+    (source.columns, source.primary_key) = (definition.columns, definition.primary_key);
+    (source.options, source.comment) = (definition.options, definition.comment);
+    source
+}
+
+/// What follows `PREVIEW SOURCE`: a name, or a declaration without one.
+pub(super) fn previewed(cursor: &mut Cursor) -> Result<Previewed> {
+    if *cursor.peek(0) != Token::LParen && *cursor.peek(1) != Token::LParen {
+        return cursor.name().map(Previewed::Named);
+    }
+    let (definition, (source, _)) = declaration_with_source(cursor)?;
+    Ok(Previewed::SpeltOut(whole_source(definition, source)))
 }
 
 /// The list of columns and the clauses. Also what only a source can have, and whether there is a watermark.

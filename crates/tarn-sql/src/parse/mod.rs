@@ -108,6 +108,7 @@ pub(crate) enum Command {
         replace: bool,
         if_absent: bool,
     },
+    Preview(Previewed),
     Job(JobCommand),
     DropTable {
         name: Name,
@@ -149,6 +150,11 @@ pub(crate) enum Command {
         procedure: Name,
         arguments: Vec<(Option<String>, Option<String>)>,
     },
+}
+
+pub(crate) enum Previewed {
+    Named(Name),
+    SpeltOut(tarn_catalog::Source),
 }
 
 #[derive(Clone)]
@@ -257,7 +263,8 @@ impl Statement {
         if let Some(text) = access::shown_text(&self.tokens) {
             return text;
         }
-        let may_hold_secrets = ["create", "alter", "call", "set"].contains(&self.first_word().as_str());
+        let may_hold_secrets =
+            ["create", "alter", "call", "set", "preview"].contains(&self.first_word().as_str());
         if may_hold_secrets { job::shown_text(&self.tokens) } else { self.text() }
     }
 

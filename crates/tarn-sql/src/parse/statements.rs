@@ -9,10 +9,10 @@ use super::{
     materialized, script, tokenize, view,
 };
 
-const VERBS: [&str; 27] = [
+const VERBS: [&str; 28] = [
     "SELECT", "WITH", "VALUES", "EXPLAIN", "INSERT", "UPDATE", "DELETE", "MERGE", "CREATE", "ALTER",
     "TRUNCATE", "DROP", "SHOW", "DESCRIBE", "COPY", "CALL", "USE", "SET", "START", "STOP", "RUN", "RERUN",
-    "BACKFILL", "REFRESH", "EXECUTE", "GRANT", "REVOKE",
+    "BACKFILL", "REFRESH", "EXECUTE", "GRANT", "REVOKE", "PREVIEW",
 ];
 
 pub(super) fn parse(mut cursor: Cursor) -> Result<Command> {
@@ -80,6 +80,10 @@ fn command(cursor: &mut Cursor) -> Result<Command> {
         }
         () if cursor.take_words("SHOW") => show(cursor)?,
         () if cursor.take_words("DESCRIBE|DESC") => describe(cursor)?,
+        () if cursor.take_words("PREVIEW") => {
+            cursor.expect_words("SOURCE")?;
+            Command::Preview(create::previewed(cursor)?)
+        }
         () if cursor.take_words("COPY") => copy(cursor)?,
         () if cursor.take_words("CALL") => {
             Command::Call { procedure: cursor.name()?, arguments: cursor.list(argument)? }

@@ -1,6 +1,5 @@
 //! `sys.jobs`, `sys.job_tables` and `sys.job_log`.
 
-use tarn_catalog::Catalog;
 use tarn_ingest::LogLine;
 use tarn_service::{Clock, Job, JobStatus, Jobs};
 use tarn_table::{Predicate, Result};
@@ -12,18 +11,20 @@ use crate::command::{text_column as text, timing};
 use crate::parse::shown_sql;
 
 impl Relation {
-    pub(super) fn jobs(catalog: &Catalog, name: &str) -> Result<Self> {
-        let (jobs, title) = (Jobs::seen_by(catalog), format!("sys.{name}"));
+    pub(super) fn jobs(jobs: Jobs, name: &str) -> Result<Self> {
+        let title = format!("sys.{name}");
         match name {
-            "jobs" => Self::listed(title, move |_| statuses(jobs.clone()), describe_jobs),
+            "jobs" => Self::listed(title, move |filter| statuses(jobs.clone(), filter), describe_jobs),
             "job_tables" => Self::listed(title, move |_| tables(jobs.clone()), describe_tables),
             _ => Self::listed(title, move |filter| lines(jobs.clone(), filter), describe_lines),
         }
     }
 }
 
-async fn statuses(jobs: Jobs) -> Result<Vec<(Job, JobStatus)>> {
-    jobs.statuses().await
+async fn statuses(jobs: Jobs, filter: Predicate) -> Result<Vec<(Job, JobStatus)>> {
+    let mut all = jobs.statuses().await?;
+    all.retain(|(job, status)| filter.admits(&[named(0, &job.name), named(1, status.state.name())]));
+    Ok(all)
 }
 
 fn describe_jobs(rows: &[(Job, JobStatus)]) -> Columns {
@@ -73,6 +74,8 @@ fn describe_jobs(rows: &[(Job, JobStatus)]) -> Columns {
         ("kind", text(rows, |(job, _)| Some(job.kind().name()))),
         ("schedule", text(rows, |(job, _)| timing(job))),
         ("owner", text(rows, |(job, _)| job.owner.user())),
+        ("database_name", text(rows, |(job, _)| Some(&job.database))),
+        ("time_zone", text(rows, |(job, _)| Some(&job.time_zone))),
     ]
 }
 

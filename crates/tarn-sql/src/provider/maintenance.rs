@@ -1,9 +1,9 @@
-//! `sys.table_health` and `sys.tasks`.
+//! `sys.table_health`, `sys.table_status` and `sys.tasks`.
 
 use std::future::ready;
 
 use tarn_catalog::{Catalog, TableName};
-use tarn_service::{Services, TableHealth, Task};
+use tarn_service::{Services, TableHealth, TableStatus, Task};
 use tarn_table::{Health, Result};
 
 use super::Relation;
@@ -21,6 +21,11 @@ impl Relation {
             async move { Ok(vec![TableHealth::of(&catalog, service.as_deref(), name).await]) }
         };
         each_table(&session.catalog, "table_health", survey, health)
+    }
+
+    pub(super) fn table_status(services: &Services, viewer: &Catalog) -> Result<Self> {
+        let (service, viewer) = (services.maintenance.clone(), viewer.clone());
+        Self::listed("sys.table_status".into(), move |_| ready(Ok(service.statuses(&viewer))), statuses)
     }
 
     pub(super) fn tasks(services: &Services) -> Result<Self> {
@@ -59,6 +64,31 @@ fn health(rows: &[(TableName, TableHealth)]) -> Columns {
         ("written_outside", flag(rows, |row| surveyed(row).is_some_and(|health| health.is_written_outside))),
         ("recent_scans", double(rows, |(_, table)| table.scans.map(f64::round))),
         ("problem", text(rows, |(_, table)| Some(table.survey.as_ref().err()?.message()))),
+    ]
+}
+
+fn statuses(rows: &[TableStatus]) -> Columns {
+    let count = |of: fn(&Health) -> u64| long(rows, |table| Some(of(table.health.as_ref()?) as i64));
+    let state = |table: &TableStatus| match &table.health {
+        _ if table.problem.is_some() => "failing",
+        Some(health) if health.score < 50 => "behind",
+        Some(_) => "healthy",
+        None => "unknown",
+    };
+    vec![
+        ("name", text(rows, |table| Some(table.name.to_string()))),
+        ("state", text(rows, |table| Some(state(table)))),
+        ("score", count(|health| health.score.into())),
+        ("maintained", flag(rows, |table| table.is_maintained)),
+        ("sorted_runs", count(|health| health.sorted_runs as u64)),
+        ("files", count(|health| health.files as u64)),
+        ("small_files", count(|health| health.small_files as u64)),
+        ("bytes", count(|health| health.bytes)),
+        ("stored_rows", count(|health| health.rows)),
+        ("snapshots", count(|health| health.snapshots as u64)),
+        ("last_write", instant(rows, |table| table.health.as_ref()?.written_millis)),
+        ("comment", text(rows, |table| table.comment.as_ref())),
+        ("problem", text(rows, |table| table.problem.as_ref())),
     ]
 }
 

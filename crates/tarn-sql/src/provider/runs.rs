@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use tarn_catalog::Catalog;
 use tarn_service::{Clock, Job, JobKind, JobStatus, Jobs, Run};
 use tarn_table::{Predicate, Result};
 
@@ -23,13 +22,11 @@ struct Listed {
 type Edge = [String; 4];
 
 impl Relation {
-    pub(super) fn job_runs(catalog: &Catalog) -> Result<Self> {
-        let jobs = Jobs::seen_by(catalog);
+    pub(super) fn job_runs(jobs: Jobs) -> Result<Self> {
         Self::listed("sys.job_runs".into(), move |filter| runs(jobs.clone(), filter), describe_runs)
     }
 
-    pub(super) fn lineage(catalog: &Catalog) -> Result<Self> {
-        let jobs = Jobs::seen_by(catalog);
+    pub(super) fn lineage(jobs: Jobs) -> Result<Self> {
         let describe = |rows: &[Edge]| {
             let names =
                 ["upstream_kind", "upstream", "downstream_kind", "downstream"].into_iter().enumerate();

@@ -12,7 +12,7 @@ use super::system::{Partition, Totals, flag, instant, long, named, unknown};
 use crate::Session;
 use crate::command::text_column as text;
 
-const NAMES: [&str; 19] = [
+const NAMES: [&str; 20] = [
     "audit",
     "queries",
     "jobs",
@@ -25,6 +25,7 @@ const NAMES: [&str; 19] = [
     "all_table_options",
     "catalog_options",
     "table_health",
+    "table_status",
     "tasks",
     "alerts",
     "alert_rules",
@@ -52,10 +53,11 @@ impl Relation {
                     queries,
                 )
             }
-            "jobs" | "job_tables" | "job_log" => Self::jobs(catalog, name),
-            "job_runs" => Self::job_runs(catalog),
-            "lineage" => Self::lineage(catalog),
+            "jobs" | "job_tables" | "job_log" => Self::jobs(session.visible_jobs(), name),
+            "job_runs" => Self::job_runs(session.visible_jobs()),
+            "lineage" => Self::lineage(session.visible_jobs()),
             "table_health" => Self::table_health(session),
+            "table_status" => Self::table_status(session.services()?, catalog),
             "tasks" => Self::tasks(session.services()?),
             "alerts" | "alert_rules" | "alert_channels" | "alert_silences" | "metrics" | "metric_history" => {
                 Self::monitoring(session.services()?, name)

@@ -167,6 +167,7 @@ impl Change {
             let lists = manifests::write(staging, latest, &delta, self.merges_manifests).await?;
             let snapshot = self.snapshot(&newest, latest, &delta, &lists, index_manifest);
             let bytes = new_bytes(&delta.entries);
+            let rows: u64 = publish::new_files(&delta.entries).map(|entry| entry.file.row_count).sum();
             self.named = delta
                 .entries
                 .into_iter()
@@ -178,7 +179,12 @@ impl Change {
             let was_published = publish::publish(table, &snapshot).await?;
             table.conclude_progress(&snapshot, &self.progress, was_published).await?;
             if was_published {
-                table.tender().inspect(|tender| tender.note_commit(table.name(), self.kind, bytes));
+                if let Some(tender) = table.tender() {
+                    tender.note_commit(table.name(), self.kind, bytes);
+                    if self.kind != CommitKind::Compact && self.restores.is_none() {
+                        tender.note_rows(table.name(), rows);
+                    }
+                }
                 return Ok(Some(snapshot));
             }
             table.storage.discard(lists.paths).await;

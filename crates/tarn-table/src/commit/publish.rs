@@ -19,9 +19,13 @@ pub(crate) fn net_rows<'a>(entries: impl IntoIterator<Item = &'a ManifestEntry>)
 
 /// The size of the files that `entries` add, apart from those that only change level.
 pub(crate) fn new_bytes(entries: &[ManifestEntry]) -> u64 {
+    new_files(entries).map(|entry| entry.file.size).sum()
+}
+
+pub(super) fn new_files(entries: &[ManifestEntry]) -> impl Iterator<Item = &ManifestEntry> {
     let (added, removed): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| entry.kind == EntryKind::Add);
     let removed: HashSet<_> = removed.into_iter().map(|entry| &entry.file.name).collect();
-    added.into_iter().filter(|entry| !removed.contains(&entry.file.name)).map(|entry| entry.file.size).sum()
+    added.into_iter().filter(move |entry| !removed.contains(&entry.file.name))
 }
 
 impl Change {

@@ -16,6 +16,9 @@ pub trait Tender: Send + Sync {
     /// `bytes` are those of its new data files.
     fn note_commit(&self, table: &str, kind: CommitKind, bytes: u64);
 
+    /// The rows in the new data files of a commit that is no compaction or rollback.
+    fn note_rows(&self, _table: &str, _rows: u64) {}
+
     /// After a write that took so long. `None` leaves compaction and expiry to the writer. Otherwise it is how long
     /// the writer was held back for them.
     async fn take_over(&self, table: &Table, took: Duration) -> Option<Duration>;

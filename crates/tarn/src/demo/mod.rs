@@ -1,5 +1,6 @@
 //! `tarn demo`: an insurer's job from end to end, checked against a batch recompute.
 
+mod live;
 mod streams;
 
 use std::path::Path;
@@ -7,25 +8,34 @@ use std::time::Instant;
 
 use tarn_catalog::{Catalog, TableName};
 use tarn_ingest::Load;
-use tarn_sql::{Outcome, OutputFormat, Session, Statement, cell_text};
+use tarn_sql::{Outcome, OutputFormat, Session, SqlFunction, Statement, cell_text};
 use tarn_table::{Error, ErrorKind, Result};
 
 use crate::arguments::Demo;
+use crate::settings::Settings;
 use crate::{grouped, show};
 use streams::{DELIVERIES, Stream};
 
 const CREATE_TABLE: &str = include_str!("table.sql");
+/// The comment of each table that the demo makes.
+const MARK: &str = "Made by tarn demo";
 const QUERIES: [&str; 3] = [
     "SELECT company, policy_no, status, premium, care_level, care_home, tooth, dental_claim\nFROM demo.policy WHERE care_level > 0 AND dental_claim > 0 ORDER BY policy_no LIMIT 4",
     "SELECT company, count(*) AS policies, sum(premium) AS premiums, count(care_ts) AS in_care, sum(dental_claim) AS dental\nFROM demo.policy GROUP BY company ORDER BY company",
     "SELECT commit_kind, count(*) AS commits FROM demo.`policy$snapshots` GROUP BY 1 ORDER BY 1",
 ];
 
-pub(crate) async fn run(catalog: Catalog, warehouse: &str, arguments: Demo) -> Result<()> {
-    let started = Instant::now();
+pub(crate) async fn run(
+    catalog: Catalog,
+    functions: &[SqlFunction],
+    settings: Settings,
+    arguments: Demo,
+) -> Result<()> {
+    settings.server.keytab.as_deref().map(crate::serve::use_keytab).transpose()?;
+    let (started, warehouse) = (Instant::now(), &settings.warehouse);
     let table = TableName::new("demo", "policy")?;
-    remove_earlier_demo(&catalog, &table).await?;
     let mut session = Session::new(catalog.clone())?;
+    remove_earlier_demo(&mut session, &table).await?;
     session.query(&format!("CREATE DATABASE IF NOT EXISTS demo; {CREATE_TABLE}")).await?;
 
     let folder = Path::new(warehouse.trim_start_matches("file://"));
@@ -78,19 +88,24 @@ pub(crate) async fn run(catalog: Catalog, warehouse: &str, arguments: Demo) -> R
         "\n4. All {rows} rows match a batch recompute from the raw files: 0 differences. It all took {:.1} s.",
         started.elapsed().as_secs_f64()
     ));
+    if arguments.serve {
+        return live::serve(session, functions, settings.server, &folder, arguments.policies).await;
+    }
     let flag =
         if warehouse == "warehouse" { String::new() } else { format!(" -w {}", shell_quoted(warehouse)) };
     show(format!(
         "\nTry next:\n  tarn sql{flag} -c \"SELECT * FROM demo.policy WHERE policy_no = 100007\"\n  tarn sql{flag} -c \"CALL sys.compact(table => 'demo.policy')\"\n  \
-         tarn ingest{flag} demo.mine YOUR_FILE.csv\n  tarn sql{flag}"
+         tarn ingest{flag} demo.mine YOUR_FILE.csv\n  tarn sql{flag}\n  tarn demo{flag} --serve"
     ));
     Ok(())
 }
 
 /// Only a table that the demo made is replaced.
-async fn remove_earlier_demo(catalog: &Catalog, table: &TableName) -> Result<()> {
+async fn remove_earlier_demo(session: &mut Session, table: &TableName) -> Result<()> {
+    let catalog = session.catalog().clone();
     match catalog.table_schema(table).await {
-        Ok(schema) if schema.comment.as_deref() == Some("Made by tarn demo") => {
+        Ok(schema) if schema.comment.as_deref() == Some(MARK) => {
+            live::remove(session).await?;
             catalog.drop_table(table).await
         }
         Ok(_) => Err(Error::new(

@@ -73,21 +73,27 @@ impl Stream {
         for (delivery, mut lines) in deliveries.into_iter().enumerate() {
             lines.shuffle(&mut random);
             tally.events += lines.len() as u64;
-            let mut text = if self == Self::Care {
-                "company,policy_no,care_level,care_home,care_ts\n".to_owned()
-            } else {
-                String::new()
-            };
-            lines.iter().for_each(|line| writeln!(text, "{line}").expect("writing to a string"));
-            let path = self.file(folder, delivery);
-            std::fs::create_dir_all(path.with_file_name(""))
-                .and_then(|()| std::fs::write(&path, text))
-                .map_err(|cause| Error::io(format!("write {}", path.display()), cause))?;
+            self.write(&self.file(folder, delivery), &lines)?;
         }
         Ok(tally)
     }
 
-    fn event(self, random: &mut StdRng, policy: u32, seconds: i64, is_first: bool) -> String {
+    pub(super) fn write(self, path: &Path, lines: &[String]) -> Result<()> {
+        let mut text = String::from(if self == Self::Care {
+            "company,policy_no,care_level,care_home,care_ts\n"
+        } else {
+            ""
+        });
+        lines.iter().for_each(|line| writeln!(text, "{line}").expect("writing to a string"));
+        // A job may be watching the folder.
+        let unfinished = path.with_extension("tmp");
+        std::fs::create_dir_all(path.with_file_name(""))
+            .and_then(|()| std::fs::write(&unfinished, text))
+            .and_then(|()| std::fs::rename(&unfinished, path))
+            .map_err(|cause| Error::io(format!("write {}", path.display()), cause))
+    }
+
+    pub(super) fn event(self, random: &mut StdRng, policy: u32, seconds: i64, is_first: bool) -> String {
         let (company, number) = (COMPANIES[policy as usize % COMPANIES.len()], 100_000 + policy);
         let time = DateTime::from_timestamp(seconds, 0).unwrap_or_default().naive_utc();
         let amount = format!("{}.{:02}", random.random_range(20..2000), random.random_range(0..100));

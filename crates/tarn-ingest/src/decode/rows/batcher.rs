@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::datatypes::{Field as ArrowField, Schema};
-use tarn_table::{Error, Field, Result, RowKind, Table, TypeKind};
+use tarn_table::{Error, Field, Result, RowKind, Table, TypeKind, arrow_field, conform};
 
 use super::column::{ColumnBuilder, Conventions};
 use crate::decode::record::{Record, Spelling, Value};
@@ -87,6 +87,23 @@ pub(crate) struct Batch {
 impl Batch {
     pub(crate) fn kind(&self, row: usize) -> RowKind {
         self.kinds.as_ref().map_or(RowKind::Insert, |kinds| kinds[row])
+    }
+
+    /// Exactly these columns, with NULL for those that it lacks.
+    pub(crate) fn as_columns(&self, columns: &[Field]) -> Result<RecordBatch> {
+        let schema =
+            Schema::new(Vec::from_iter(columns.iter().map(|column| arrow_field(column).with_nullable(true))));
+        let array = |column: &Field| match self.rows.column_by_name(&column.name) {
+            Some(array) => conform(array, &column.data_type.kind)
+                .map_err(|error| error.within(format!("column {}", column.name))),
+            None => Ok(new_null_array(arrow_field(column).data_type(), self.places.len())),
+        };
+        let options = RecordBatchOptions::new().with_row_count(Some(self.places.len()));
+        Ok(RecordBatch::try_new_with_options(
+            schema.into(),
+            columns.iter().map(array).collect::<Result<_>>()?,
+            &options,
+        )?)
     }
 
     pub(crate) fn slice(&self, rows: std::ops::Range<usize>) -> Self {

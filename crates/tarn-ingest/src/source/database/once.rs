@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
-use arrow::datatypes::Schema;
+use arrow::array::RecordBatch;
 use futures::channel::mpsc::{Sender, channel};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use futures::{FutureExt, SinkExt};
 use tarn_catalog::Source;
-use tarn_table::{Error, ErrorKind, Field, Result, arrow_field, conform, same_name};
+use tarn_table::{Error, ErrorKind, Field, Result, same_name};
 
 use super::rows::{Row, write_row};
 use super::shape::Column;
@@ -49,6 +48,19 @@ pub fn read_database(
 }
 
 impl LogSource {
+    /// Each table that the source matches, by the lake's name for it, with its columns.
+    pub(in crate::source) async fn tables(&self, settings: &Settings) -> Result<Vec<(String, Vec<Field>)>> {
+        let mut shapes = match self.vendor {
+            Vendor::Postgres => postgres::Postgres::connect(self, "").await?.shapes(None).await?,
+            Vendor::Mysql => mysql::Mysql::connect(self, "").await?.shapes(None).await?,
+        };
+        shapes.retain(|shape| settings.tables.admits(&shape.to_string()));
+        Ok(shapes
+            .iter()
+            .map(|shape| (self.lake_name(shape), shape.columns.iter().map(Column::field).collect()))
+            .collect())
+    }
+
     async fn read_once(
         &self,
         settings: &Settings,
@@ -143,20 +155,6 @@ impl Decoding<'_> {
         messages
             .iter()
             .try_for_each(|message| decoder.decode(0, message, &mut |event| batcher.add(event)))?;
-        let Some(batch) = batcher.finish()? else { return Ok(None) };
-        let schema = Schema::new(Vec::from_iter(
-            self.columns.iter().map(|column| arrow_field(column).with_nullable(true)),
-        ));
-        let array = |column: &Field| match batch.rows.column_by_name(&column.name) {
-            Some(array) => conform(array, &column.data_type.kind)
-                .map_err(|error| error.within(format!("column {}", column.name))),
-            None => Ok(new_null_array(arrow_field(column).data_type(), messages.len())),
-        };
-        let options = RecordBatchOptions::new().with_row_count(Some(messages.len()));
-        Ok(Some(RecordBatch::try_new_with_options(
-            schema.into(),
-            self.columns.iter().map(array).collect::<Result<_>>()?,
-            &options,
-        )?))
+        batcher.finish()?.map(|batch| batch.as_columns(self.columns)).transpose()
     }
 }

@@ -1,6 +1,7 @@
 //! Reads Kafka topics. Each partition is a lane, whose offset is stored with the rows.
 
 mod client;
+mod newest;
 mod retention;
 mod settings;
 
@@ -45,6 +46,13 @@ struct Details {
 
 fn lane((topic, partition): &Partition) -> String {
     format!("{topic}/{partition}")
+}
+
+fn origin(partition: &Partition) -> Arc<Origin> {
+    let (topic, number) = partition;
+    let metadata = [("topic".into(), topic.clone()), ("partition".into(), number.to_string())].into();
+    let shown = format!("topic {topic}, partition {number}, offset");
+    Arc::new(Origin { lane: lane(partition), shown, metadata, ..Origin::default() })
 }
 
 fn next_offset(lanes: &Lanes, lane: &str) -> Option<i64> {
@@ -239,14 +247,11 @@ impl Reader<'_, '_> {
         let (firsts, ends) = self.check_ranges(partitions.clone()).await?;
         let mut starts = Vec::new();
         for partition in &partitions {
-            let ((topic, number), lane) = (partition, lane(partition));
+            let lane = lane(partition);
             let next = next_offset(self.pipeline.lanes(), &lane).unwrap_or(firsts[partition]);
             self.pipeline.reach(&lane, (next, 0));
             starts.push((partition, Offset::Offset(next)));
-            let metadata = [("topic".into(), topic.clone()), ("partition".into(), number.to_string())].into();
-            let shown = format!("topic {topic}, partition {number}, offset");
-            self.origins
-                .insert(partition.clone(), Arc::new(Origin { lane, shown, metadata, ..Origin::default() }));
+            self.origins.insert(partition.clone(), origin(partition));
         }
         self.client.consumer().context().heard().ends.extend(ends);
         self.client

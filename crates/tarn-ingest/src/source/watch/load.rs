@@ -41,17 +41,14 @@ pub(super) async fn load(
     is_patient: bool,
     pipeline: &mut Pipeline<'_>,
 ) -> Result<Option<Content>> {
-    let mut input = match open(folder, file).await {
+    let input = match open(folder, file).await {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         input => input?,
     };
     if input.size != file.size {
         return Ok(None);
     }
-    (input.name, input.folders) = (
-        format!("{}/{}", folder.to_string().trim_end_matches('/'), file.path),
-        folder_values(Path::new(&file.path), ""),
-    );
+
     let (is_raw, mut options) =
         (pipeline.settings.layout.value.payload == Payload::Raw, pipeline.settings.read.clone());
     let (mut input, hash, kinship, format) = blocking(move || {
@@ -202,7 +199,14 @@ fn is_fragment(message: &Message) -> bool {
     message.origin.payload != Some(Payload::Fields) && message.value.as_deref().is_some_and(breaks_off)
 }
 
-async fn open(folder: &Folder, file: &ListedFile) -> Result<Input> {
+pub(super) async fn open(folder: &Folder, file: &ListedFile) -> Result<Input> {
+    let mut input = pin(folder, file).await?;
+    input.name = format!("{}/{}", folder.to_string().trim_end_matches('/'), file.path);
+    input.folders = folder_values(Path::new(&file.path), "");
+    Ok(input)
+}
+
+async fn pin(folder: &Folder, file: &ListedFile) -> Result<Input> {
     if let Some(root) = folder.on_disk() {
         let path = root.join(&file.path);
         return blocking(move || Input::pinned(&path)).await;
@@ -213,7 +217,7 @@ async fn open(folder: &Folder, file: &ListedFile) -> Result<Input> {
     blocking(move || Input::pinned(copy.path())).await
 }
 
-fn read_whole(input: &Input) -> Result<Vec<u8>> {
+pub(in crate::source) fn read_whole(input: &Input) -> Result<Vec<u8>> {
     if input.size > MAX_RECORD_BYTES as u64 {
         return Err(Error::invalid(format!("{} is larger than {} MB", input.name, MAX_RECORD_BYTES >> 20)));
     }

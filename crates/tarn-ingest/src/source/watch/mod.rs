@@ -8,19 +8,18 @@ use std::time::{Duration, Instant};
 
 use regex::Regex;
 use serde::{Deserialize, Serialize};
-use tarn_catalog::{Folder, ListedFile};
+use tarn_catalog::{Catalog, Folder, ListedFile};
 use tarn_table::{Error, Result};
 
-pub(super) use load::load_dump;
+pub(super) use load::{load_dump, read_whole};
 
 use super::files::natural_order;
-use super::{Options, hash};
+use super::{Input, Options, hash};
 use crate::stream::{Lag, Pipeline};
 use crate::{Phase, Start};
 use settled::Waiting;
 
-/// A file that has gone is remembered this long, in case it comes back.
-const MEMORY_MILLIS: i64 = 7 * 86_400_000;
+const DEFAULT_MEMORY: Duration = Duration::from_secs(7 * 86_400);
 /// What programs call a file while they write it.
 const UNFINISHED: [&str; 8] =
     [".tmp", ".part", ".partial", ".filepart", ".crdownload", ".inprogress", "._copying_", "~"];
@@ -32,6 +31,8 @@ pub(crate) struct Watch {
     pattern: Option<Regex>,
     marker: String,
     settle_time: Duration,
+    /// A file that has gone is remembered this long, in case it comes back.
+    memory: Duration,
     /// After a reset, files from before this are passed over.
     since_millis: i64,
 }
@@ -57,6 +58,10 @@ fn version(file: &ListedFile) -> Version {
     (file.size, file.modified_millis)
 }
 
+fn arrival(file: &ListedFile) -> (i64, Vec<u8>) {
+    (file.modified_millis, natural_order(&file.path))
+}
+
 impl Watch {
     pub(super) fn read(options: &mut Options, reset_to: Option<&Start>) -> Result<Self> {
         let pattern = |text: &str| Regex::new(&format!("^(?:{text})$")).ok();
@@ -66,6 +71,7 @@ impl Watch {
             pattern: options.parsed("source.path.regex-pattern", "a regular expression", pattern)?,
             marker: options.text("source.marker").unwrap_or("_SUCCESS".into()),
             settle_time: options.duration("source.settle-time")?.unwrap_or(Duration::from_secs(10)),
+            memory: options.duration("source.forget-after")?.unwrap_or(DEFAULT_MEMORY),
             since_millis: match reset_to {
                 None | Some(Start::Earliest) => i64::MIN,
                 Some(Start::Latest) => i64::MAX,
@@ -105,6 +111,17 @@ impl Watch {
             folder.files().await.map_err(|error| error.with_help("check 'path', which names a folder"))?;
         files.retain(|file| self.is_wanted(file));
         Ok(files)
+    }
+
+    /// The newest that holds anything.
+    pub(super) async fn newest_file(&self, catalog: &Catalog) -> Result<Option<Input>> {
+        let folder = catalog.folder(&self.path)?;
+        let files =
+            self.list(&folder).await?.into_iter().filter(|file| file.size > 0 && !self.is_marker(file));
+        match files.max_by_key(arrival) {
+            Some(file) => load::open(&folder, &file).await.map(Some),
+            None => Ok(None),
+        }
     }
 
     pub(super) async fn run(&self, pipeline: &mut Pipeline<'_>) -> Result<()> {
@@ -157,12 +174,12 @@ impl Watch {
         waiting: &mut Waiting,
     ) -> Result<usize> {
         let (mut files, now) = (self.list(folder).await?, pipeline.catalog.runtime().now_millis());
-        let mut has_news = details.note_absences(&files, now);
+        let mut has_news = details.note_absences(&files, now, self.memory);
         files.retain(|file| {
             details.files.get(&hash(file.path.as_bytes())).is_none_or(|seen| seen.0 != version(file))
         });
         // Among equal keys the later row wins, so the order must be that of arrival.
-        files.sort_by_cached_key(|file| (file.modified_millis, natural_order(&file.path)));
+        files.sort_by_cached_key(arrival);
         let mut departed = details.departed(&files);
         let (ready, mut unready) = waiting.sort(folder, files).await?;
         let (markers, ready): (Vec<_>, Vec<_>) = ready.into_iter().partition(|file| self.is_marker(file));
@@ -237,12 +254,12 @@ impl Details {
     }
 
     /// True if anything changed.
-    fn note_absences(&mut self, listed: &[ListedFile], now: i64) -> bool {
+    fn note_absences(&mut self, listed: &[ListedFile], now: i64, memory: Duration) -> bool {
         let (present, mut has_changed) =
             (BTreeSet::from_iter(listed.iter().map(|file| hash(file.path.as_bytes()))), false);
         self.files.retain(|id, Seen(_, _, absent_since)| {
             let since = (!present.contains(id)).then(|| absent_since.unwrap_or(now));
-            let is_kept = since.is_none_or(|since| now - since < MEMORY_MILLIS);
+            let is_kept = since.is_none_or(|since| now - since < memory.as_millis() as i64);
             has_changed |= std::mem::replace(absent_since, since) != since || !is_kept;
             is_kept
         });

@@ -52,16 +52,14 @@ pub(super) async fn call(
 
 async fn silence(session: &Session, procedure: &str, mut arguments: Arguments) -> Result<RecordBatch> {
     let alerts = &session.services()?.alerts;
-    let needs = |argument: &str| Error::invalid(format!("sys.{procedure} needs the argument {argument}"));
+
     let id = if procedure == "unsilence_alert" {
-        let id = arguments
-            .parsed("id")?
-            .ok_or_else(|| needs("id").with_help("take it from sys.alert_silences"))?;
+        let id = arguments.id_from("sys.alert_silences")?;
         alerts.unsilence(id).await.map(|()| id)?
     } else {
-        let millis = arguments
-            .duration("duration")?
-            .ok_or_else(|| needs("duration").with_help("add duration => '2 h'"))?;
+        let millis = arguments.duration("duration")?.ok_or_else(|| {
+            Error::invalid("sys.silence_alert needs the argument duration").with_help("add duration => '2 h'")
+        })?;
         let labels = labels(&arguments.text("labels").unwrap_or_default())?;
         let rule = arguments.text("rule").map(|name| name.to_lowercase());
         alerts.silence(rule, labels, millis, arguments.text("reason")).await?.id

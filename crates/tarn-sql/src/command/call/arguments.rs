@@ -79,6 +79,14 @@ impl Arguments {
             .transpose()
     }
 
+    /// The argument `id`, which the system table `list` has.
+    pub(super) fn id_from(&mut self, list: &str) -> Result<i64> {
+        self.parsed("id")?.ok_or_else(|| {
+            Error::invalid(format!("sys.{} needs the argument id", self.procedure))
+                .with_help(format!("take it from {list}"))
+        })
+    }
+
     pub(super) fn time(&mut self, name: &str) -> Result<Option<i64>> {
         self.text(name).map(|text| self.zone.parse(&text)).transpose()
     }

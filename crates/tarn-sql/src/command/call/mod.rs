@@ -15,7 +15,7 @@ mod tending;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch};
-use tarn_catalog::Privilege::{self, Admin, Alter, Delete, Insert, Locations, Maintain, Select};
+use tarn_catalog::Privilege::{self, Admin, Alter, Delete, Insert, Locations, Maintain, Monitor, Select};
 use tarn_table::{Error, Result};
 
 pub(crate) use arguments::{dotted, partition_filter};
@@ -59,6 +59,8 @@ const PROCEDURES: &[(&str, &[Privilege], &str)] = &[
     ("cancel_query", &[], "id"),
     ("maintenance_plan", &[Maintain], "table"),
     ("maintain", &[Maintain], "table"),
+    ("cancel_task", &[Monitor], "id"),
+    ("retry_task", &[Monitor], "id"),
     ("create_alert_rule", &[Admin], "name query hold every owner severity channels remedy enabled"),
     ("alter_alert_rule", &[Admin], "name query threshold hold every owner severity channels remedy enabled"),
     ("drop_alert_rule", &[Admin], "name"),
@@ -130,6 +132,7 @@ pub(super) async fn call(session: &mut Session, procedure: &Name, given: Given) 
             return names_column("result", &[]);
         }
         "dry_run" => return Box::pin(crate::script::dry_run(session, &arguments.required("script")?)).await,
+        "cancel_task" | "retry_task" => return tending::steer(session, name, arguments),
         "maintenance_plan" => return tending::plan(session, arguments).await,
         "maintain" => return Box::pin(tending::maintain(session, arguments)).await,
         _ if name.contains("alert") => return Box::pin(alerts::call(session, name, arguments)).await,

@@ -30,9 +30,7 @@ pub(super) async fn repair(session: &Session, mut arguments: Arguments) -> Resul
 }
 
 pub(super) fn cancel_query(session: &Session, mut arguments: Arguments) -> Result<RecordBatch> {
-    let missing =
-        || Error::invalid("sys.cancel_query needs the argument id").with_help("take it from sys.queries");
-    let id = arguments.parsed("id")?.ok_or_else(missing)?;
+    let id = arguments.id_from("sys.queries")?;
     session.catalog.cancel_activity(id)?;
     Ok(RecordBatch::try_from_iter([("id", longs([Some(id)]))])?)
 }

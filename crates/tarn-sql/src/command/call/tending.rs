@@ -39,6 +39,15 @@ pub(super) async fn plan(session: &Session, mut arguments: Arguments) -> Result<
     ])?)
 }
 
+pub(super) fn steer(session: &Session, procedure: &str, mut arguments: Arguments) -> Result<RecordBatch> {
+    let (service, id) = (&session.services()?.maintenance, arguments.id_from("sys.tasks")?);
+    let result = match procedure {
+        "cancel_task" => service.cancel_task(&session.catalog, id)?,
+        _ => service.retry_task(&session.catalog, id)?,
+    };
+    Ok(RecordBatch::try_from_iter([("id", longs([Some(id)])), ("result", text(&[result], Some))])?)
+}
+
 async fn do_all(table: &Table, policy: &Policy, scans: f64) -> Result<Vec<(ChoreKind, Done)>> {
     let (mut done, mut conflicts) = (Vec::new(), 0);
     for _ in 0..MOST_ROUNDS {

@@ -181,6 +181,7 @@ STATEMENTS = [
     call("compact", TEND, "'{d}.t'"),
     call("compact_database", TEND, "'{d}', including_tables => 't'"),
     call("compact_manifest", TEND, "'{d}.t'"),
+    call("publish_iceberg", TEND, "'{d}.t'", 400),
     call("rewrite_file_index", on("log", "MAINTAIN"), "'{d}.log'"),
     call("expire_snapshots", TEND, "'{d}.t'"),
     call("remove_orphan_files", TEND, "'{d}.t'"),

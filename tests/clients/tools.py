@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import os
 import socket
 import subprocess
@@ -94,3 +95,13 @@ def shared(name):
     if not path.exists():
         (pytest.fail if "CI" in os.environ else pytest.skip)(f"{path} is missing")
     return path
+
+
+def paimon(table, *requests):
+    """Java Paimon's answers to the requests of tests/java/README.md."""
+    command = ["java", "-XX:TieredStopAtLevel=1", "-cp", installed("java-paimon.sh", "2.1.0"), "PaimonTool"]
+    lines = "".join(json.dumps({"table": str(table)} | request) + "\n" for request in requests)
+    ran = subprocess.run(command, input=lines, capture_output=True, text=True)
+    answers = [json.loads(line) for line in ran.stdout.splitlines()]
+    assert len(answers) == len(requests) and all(answer["ok"] for answer in answers), ran.stdout + ran.stderr
+    return answers

@@ -248,6 +248,7 @@ impl Catalog {
         } else {
             let _lock = folder.storage()?.lock().await?;
             self.notice(&names).await;
+            Outline::new(&names[0].to_string(), folder.storage()?).withdraw_iceberg().await?;
             folder.remove_folder(self.runtime.new_id()).await?;
         }
         self.notice(&names).await;
@@ -276,9 +277,17 @@ impl Catalog {
             let database = self.tables_folder(new_name.database()).await?;
             database.create_folder().await?;
             let _lock = folder.storage()?.lock().await?;
+            Outline::new(&name.to_string(), folder.storage()?).withdraw_iceberg().await?;
             folder.rename_folder(&database.join(new_name.table())).await
         };
-        self.with_rules_moved(&name, &new_name, rename).await?;
+        let renamed = self.with_rules_moved(&name, &new_name, rename).await;
+        // An Iceberg view spells out the table's folder. If it cannot be written now, the next commit will.
+        if let Ok(table) =
+            self.open_table(if renamed.is_ok() { &new_name } else { &name }, &self.runtime).await
+        {
+            drop(table.publish_iceberg().await);
+        }
+        renamed?;
         self.notice(&[name, new_name]).await;
         Ok(())
     }
@@ -302,10 +311,11 @@ impl Catalog {
     pub async fn drop_table_if_unused(&self, name: &TableName) -> Result<()> {
         let Found { name, folder, is_linked } = self.locate(name).await?;
         let storage = folder.storage()?;
-        let lock = storage.lock().await?;
-        if Outline::new(&name.to_string(), storage).latest_snapshot().await?.is_some() {
+        let (lock, outline) = (storage.lock().await?, Outline::new(&name.to_string(), storage));
+        if outline.latest_snapshot().await?.is_some() {
             return Ok(());
         }
+        outline.withdraw_iceberg().await?;
         if is_linked {
             self.link_file(&name).remove_file().await?;
         }

@@ -8,6 +8,7 @@ mod binary_row;
 mod datum;
 mod deletion_vector;
 mod file_index;
+pub mod iceberg;
 mod manifest;
 mod partition;
 mod schema;

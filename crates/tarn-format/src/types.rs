@@ -25,6 +25,12 @@ impl Field {
     pub fn new(id: i32, name: impl Into<String>, data_type: DataType) -> Self {
         Self { id, name: name.into(), data_type, description: None, default_value: None }
     }
+
+    /// The ids of a map's keys, and of its values or a list's elements, `depth` collections below the field `id`.
+    pub fn member_ids(id: i32, depth: i32) -> (i32, i32) {
+        let (base, offset) = (i32::MAX / 4, id.wrapping_mul(1024).wrapping_add(depth));
+        (base.wrapping_sub(offset), base.wrapping_add(offset))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -42,6 +42,7 @@ mod error;
 mod expire;
 mod file;
 mod history;
+mod iceberg;
 mod lookup;
 mod merge;
 mod metadata;

@@ -18,7 +18,7 @@ pub(crate) const DONE_STAMP: &str = "_tarn/partitions-done";
 #[derive(Clone)]
 pub struct Outline {
     name: String,
-    storage: Storage,
+    pub(crate) storage: Storage,
 }
 
 impl Outline {

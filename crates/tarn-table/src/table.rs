@@ -10,6 +10,7 @@ use object_store::path::Path;
 use tarn_format::{SchemaId, Snapshot, TableSchema};
 
 use crate::definition::{Layout, alter};
+use crate::iceberg::Changed;
 use crate::scan::file_bounds;
 use crate::{Error, ErrorKind, Result, Runtime, SchemaChange, Storage, TableDefinition};
 
@@ -42,10 +43,23 @@ impl Table {
         let layout = definition
             .into_layout(runtime.now_millis(), &runtime.extensions)
             .map_err(|error| error.within(format!("cannot create {name}")))?;
-        if !storage.create(&schema_path(&storage, layout.schema.id)?, layout.schema.encode().into()).await? {
+        let table = Self::new(name, storage, runtime, layout);
+        table
+            .check_view(&Default::default())
+            .await
+            .map_err(|error| error.within(format!("cannot create {name}")))?;
+        if !table.create_schema_file().await? {
             return Err(Error::new(ErrorKind::AlreadyExists, format!("table {name} already exists")));
         }
-        Ok(Self::new(name, storage, runtime, layout))
+        table.try_renew_view(Changed::Rows).await;
+        Ok(table)
+    }
+
+    /// False if there is one of its id.
+    async fn create_schema_file(&self) -> Result<bool> {
+        self.storage
+            .create(&schema_path(&self.storage, self.schema().id)?, self.schema().encode().into())
+            .await
     }
 
     pub async fn open(name: &str, storage: Storage, runtime: Arc<Runtime>) -> Result<Self> {
@@ -161,18 +175,21 @@ impl Table {
             ))
             .with_help("give a new column 'fields.<column>.ignore-retract' = 'true' with its function, or make a new table with CREATE TABLE ... AS SELECT"));
         }
-        if !self
-            .storage
-            .create(&schema_path(&self.storage, layout.schema.id)?, layout.schema.encode().into())
-            .await?
-        {
+        let altered =
+            Self::new(&self.name, self.storage.clone(), self.runtime.clone(), layout).guarded_as(self);
+        altered
+            .check_view(&live)
+            .await
+            .map_err(|error| error.within(format!("cannot alter {}", self.name)))?;
+        if !altered.create_schema_file().await? {
             return Err(Error::new(
                 ErrorKind::Conflict,
                 format!("another engine altered {} at the same time", self.name),
             )
             .with_help("run it again"));
         }
-        Ok(Self::new(&self.name, self.storage.clone(), self.runtime.clone(), layout).guarded_as(self))
+        altered.alter_view(newest.schema()).await;
+        Ok(altered)
     }
 
     /// Every schema that the table has had, oldest first.

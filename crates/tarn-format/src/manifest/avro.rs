@@ -19,11 +19,11 @@ pub(super) fn nullable(name: &str, of: serde_json::Value) -> serde_json::Value {
     json!({"name": name, "type": ["null", of], "default": null})
 }
 
-pub(super) fn record<const N: usize>(fields: [(&str, Value); N]) -> Value {
+pub(crate) fn record<const N: usize>(fields: [(&str, Value); N]) -> Value {
     Value::Record(fields.map(|(name, value)| (name.to_owned(), value)).into())
 }
 
-pub(super) fn optional(value: Option<impl Into<Value>>) -> Value {
+pub(crate) fn optional(value: Option<impl Into<Value>>) -> Value {
     match value {
         Some(value) => Value::Union(1, Box::new(value.into())),
         None => Value::Union(0, Box::new(Value::Null)),
@@ -46,25 +46,27 @@ pub(super) fn write(schema: &Schema, records: impl ExactSizeIterator<Item = Valu
 }
 
 pub(super) fn read<T>(bytes: &[u8], version: i32, convert: impl Fn(Record) -> Result<T>) -> Result<Vec<T>> {
+    read_records(bytes, |mut record| match record.take::<i32>("_VERSION")? {
+        found if found == version => convert(record),
+        other => Err(FormatError(format!("manifest version {other} is not supported"))),
+    })
+}
+
+pub(crate) fn read_records<T>(bytes: &[u8], convert: impl Fn(Record) -> Result<T>) -> Result<Vec<T>> {
     let reader = Reader::new(bytes).map_err(FormatError::new)?;
     reader
         .map(|value| {
             let record = Record::from_avro(value.map_err(FormatError::new)?);
-            let mut record =
-                record.ok_or_else(|| FormatError::new("it holds something other than records"))?;
-            match record.take::<i32>("_VERSION")? {
-                found if found == version => convert(record),
-                other => Err(FormatError(format!("manifest version {other} is not supported"))),
-            }
+            convert(record.ok_or_else(|| FormatError::new("it holds something other than records"))?)
         })
         .collect()
 }
 
-pub(super) struct Record(Vec<(String, Value)>);
+pub(crate) struct Record(Vec<(String, Value)>);
 
 impl Record {
     /// A field that the file lacks reads as null.
-    pub(super) fn take<T: FromAvro>(&mut self, name: &str) -> Result<T> {
+    pub(crate) fn take<T: FromAvro>(&mut self, name: &str) -> Result<T> {
         let field = self.0.iter_mut().find(|(field, _)| field == name);
         let value = field.map_or(Value::Null, |(_, value)| std::mem::replace(value, Value::Null));
         T::from_avro(plain(value))
@@ -79,7 +81,7 @@ fn plain(value: Value) -> Value {
     }
 }
 
-pub(super) trait FromAvro: Sized {
+pub(crate) trait FromAvro: Sized {
     fn from_avro(value: Value) -> Option<Self>;
 }
 
@@ -97,6 +99,7 @@ macro_rules! from_avro {
 }
 
 from_avro! {
+    bool: Value::Boolean(flag) => Some(flag);
     i32: Value::Int(n) => Some(n);
     i64: Value::Long(n) | Value::TimestampMillis(n) | Value::LocalTimestampMillis(n) => Some(n);
     u64: Value::Long(n) => n.try_into().ok();

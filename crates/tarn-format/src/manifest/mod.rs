@@ -1,6 +1,6 @@
 //! Manifests, which add and delete data files, and the lists that name manifests. Both are Avro.
 
-mod avro;
+pub(crate) mod avro;
 mod entry;
 mod index;
 mod list;

@@ -58,6 +58,7 @@ const WORDS = {
   full_compaction: [t("Full compaction"), "plain"],
   merge_small_files: [t("Merge small files"), "plain"],
   merge_manifests: [t("Merge manifests"), "plain"],
+  publish_iceberg: [t("Publish the Iceberg view"), "plain"],
   cluster: [t("Cluster rows"), "plain"],
   grow_buckets: [t("Grow buckets"), "plain"],
   drop_delete_markers: [t("Drop delete markers"), "plain"],

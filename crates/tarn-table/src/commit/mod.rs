@@ -33,6 +33,7 @@ pub(crate) use publish::{net_rows, new_bytes};
 pub(crate) use reroute::reroute;
 
 use crate::file::Staging;
+use crate::iceberg::Changed;
 use crate::metadata::{Vectors, apply_entries, fold_entries};
 use crate::{CommitLock, Error, ErrorKind, Result, Table};
 
@@ -179,6 +180,7 @@ impl Change {
             let was_published = publish::publish(table, &snapshot).await?;
             table.conclude_progress(&snapshot, &self.progress, was_published).await?;
             if was_published {
+                newest.try_renew_view(Changed::Rows).await;
                 if let Some(tender) = table.tender() {
                     tender.note_commit(table.name(), self.kind, bytes);
                     if self.kind != CommitKind::Compact && self.restores.is_none() {

@@ -113,8 +113,14 @@ impl Task {
     async fn split(self, staging: &Staging, count: NonZeroU32) -> Result<Delta> {
         let spreader = |kind| Spreader::new(staging, &self.bucket.partition, count, kind);
         let data = |level| spreader(Spread::Data { level, source: FileSource::Compact });
-        let (table, mut outputs) =
-            (&staging.table, [data(self.level), data(self.level - 1), spreader(Spread::Changelog)]);
+        let (table, mut outputs) = (
+            &staging.table,
+            [
+                data(self.level),
+                spreader(Spread::SpentMarkers { level: self.level - 1 }),
+                spreader(Spread::Changelog),
+            ],
+        );
         let request = ReadRequest::whole(&table.layout, &self.vectors());
         for section in Section::split(&table.layout, self.inputs.clone())? {
             let (section, sorter) =

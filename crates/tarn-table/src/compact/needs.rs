@@ -29,6 +29,8 @@ pub(crate) struct Thresholds {
     pub(crate) copies: bool,
     /// Paimon's `compaction.optimization-interval`.
     pub(crate) full_interval_millis: Option<i64>,
+    /// A bucket whose Iceberg view lacks changes is compacted in full so long after the last time.
+    pub(crate) view_interval_millis: Option<i64>,
 }
 
 pub(crate) struct Need {
@@ -163,6 +165,16 @@ impl<'a> Shape<'a> {
             && bytes(&newer) >= NOTICEABLE_BYTES.max((share * bytes(&oldest) as f64) as u64)
     }
 
+    pub(crate) fn is_view_due(&self, thresholds: &Thresholds) -> bool {
+        let layout = &self.table.layout;
+        let Some(interval) = thresholds.view_interval_millis.filter(|_| layout.has_key()) else {
+            return false;
+        };
+        let mut shown = self.files.iter().filter(|file| file.level >= layout.options.top_level);
+        (self.deleted_rows > 0 || !self.files.iter().all(|file| is_settled(layout, file)))
+            && shown.all(|file| self.age(file) >= interval)
+    }
+
     fn full_compaction(&self, thresholds: &Thresholds, is_idle: bool) -> Option<Need> {
         let (layout, files) = (&self.table.layout, &self.files);
         let unsettled = Vec::from_iter(files.iter().copied().filter(|file| !is_settled(layout, file)));
@@ -171,6 +183,9 @@ impl<'a> Shape<'a> {
         // Where rows are looked up, writers wait for a compaction, and reads gain little from one.
         let reason = match self.deletions(thresholds).filter(|_| is_idle || !layout.mode.looks_up) {
             Some(reason) => reason,
+            None if self.is_view_due(thresholds) => {
+                "its Iceberg view must keep within 'tarn.iceberg.freshness'".into()
+            }
             None if unsettled.is_empty() => return None,
             None if thresholds.copies => "'full-compaction.delta-commits' commits have passed".into(),
             None if thresholds.full_interval_millis.is_some_and(has_waited) => {
@@ -242,7 +257,7 @@ impl<'a> Shape<'a> {
         let (layout, markers) = (&self.table.layout, Markers::of(self.table));
         let is_due = |file: &&DataFile| {
             file.delete_row_count == Some(file.row_count)
-                && is_settled(layout, file)
+                && file.level >= layout.options.top_level - 1
                 && markers.drops_any(file)
                 && !self.is_freshly_compacted(file, layout.options.delete_retention_millis / 4)
         };

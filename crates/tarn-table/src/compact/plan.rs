@@ -216,7 +216,7 @@ impl Task {
 
 /// Whether a file lies where a full compaction puts it.
 pub(super) fn is_settled(layout: &Layout, file: &DataFile) -> bool {
-    file.level >= layout.options.top_level - i32::from(file.delete_row_count == Some(file.row_count))
+    file.level >= layout.options.top_level - i32::from(file.name.starts_with(DataWriter::SPENT_MARKERS))
 }
 
 /// The newest of an append table's neighbouring small files, if there are enough of them.

@@ -84,7 +84,11 @@ impl Task {
     fn is_settled(&self, table: &Table) -> bool {
         let in_place = |file: &DataFile| match file.delete_row_count {
             Some(0) => file.level == self.level && !self.stale.contains(&file.name),
-            _ => file.level == self.level - 1 && Markers::of(table).keeps_all(file),
+            _ => {
+                file.level == self.level - 1
+                    && file.name.starts_with(DataWriter::SPENT_MARKERS)
+                    && Markers::of(table).keeps_all(file)
+            }
         };
         self.reaches_oldest && self.vectors.is_empty() && self.inputs.iter().all(in_place)
     }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use arrow::buffer::BooleanBuffer;
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
-use tarn_format::FileSource;
 
 use super::markers::Markers;
 use super::plan::Task;
@@ -98,7 +97,7 @@ pub(super) struct Sink {
 impl Sink {
     pub(super) fn new(task: &Task, staging: &Staging) -> Self {
         Self {
-            markers: DataWriter::new(staging, &task.bucket, task.level - 1, FileSource::Compact),
+            markers: DataWriter::spent_markers(staging, &task.bucket, task.level - 1),
             changelog: DataWriter::changelog(staging, &task.bucket),
         }
     }

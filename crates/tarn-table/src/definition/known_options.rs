@@ -2,7 +2,8 @@
 
 use crate::{Error, Result, closest};
 
-const TARN_OPTIONS: [&str; 7] = [
+const TARN_OPTIONS: [&str; 8] = [
+    super::iceberg::FRESHNESS,
     crate::Table::MATERIALIZED_BY,
     crate::Table::VERSIONED_BY,
     "tarn.delete-retention",

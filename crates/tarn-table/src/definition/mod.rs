@@ -2,6 +2,7 @@
 
 mod aggregators;
 mod alter;
+mod iceberg;
 mod known_options;
 mod layout;
 mod lifetime;
@@ -19,6 +20,7 @@ use tarn_format::{Field, TableSchema, TypeKind};
 pub(crate) use aggregators::{Aggregator, Collection, Function};
 pub use alter::SchemaChange;
 pub(crate) use alter::alter;
+pub(crate) use iceberg::IcebergOptions;
 pub(crate) use layout::{Engine, Layout, SequenceGroup};
 pub(crate) use mode::Changelog;
 pub use options::parse_duration;

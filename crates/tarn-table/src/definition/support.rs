@@ -50,7 +50,6 @@ const BIND_WRITERS: &[(&str, Option<&str>)] = &[
     ("tag.automatic-completion", Some("false")),
     ("tag.create-success-file", Some("false")),
     ("partition.expiration-strategy", Some("values-time|update-time")),
-    ("metadata.iceberg.storage", Some("disabled")),
     ("metastore.partitioned-table", Some("false")),
     ("data-file.external-paths", None),
     ("commit.callbacks", None),
@@ -63,6 +62,15 @@ const BIND_WRITERS: &[(&str, Option<&str>)] = &[
     ("pk-full-text.index.columns", None),
     ("pk-multivalue.index.columns", None),
     ("pk-vector.index.columns", None),
+];
+
+/// The same, of a table that has an Iceberg view.
+const BIND_ICEBERG_WRITERS: &[(&str, Option<&str>)] = &[
+    ("metadata.iceberg.storage", Some("table-location|hadoop-catalog")),
+    ("metadata.iceberg.format-version", Some("2")),
+    ("metadata.iceberg.manifest-legacy-version", Some("false")),
+    ("metadata.iceberg.delete-after-commit.enabled", Some("true")),
+    ("metadata.iceberg.previous-versions-max", Some("0|1|2")),
 ];
 
 /// Options that a table stays correct without, but that a user who sets them counts on.
@@ -101,6 +109,10 @@ pub(super) fn check_readable(stored: Stored<'_>) -> Result<()> {
 pub(super) fn check_writable(layout: &Layout) -> Result<()> {
     let schema = &layout.schema;
     refuse_any(Stored(&schema.options), BIND_WRITERS, "writing with ")?;
+    if super::IcebergOptions::read(Stored(&schema.options))?.is_some() {
+        refuse_any(Stored(&schema.options), BIND_ICEBERG_WRITERS, "writing with ")?;
+        super::iceberg::check_viewable(layout)?;
+    }
     if matches!(layout.engine, Engine::PartialUpdate(_)) && !layout.sequence.is_empty() {
         return Err(Error::unsupported(
             "with 'sequence.field', a partial-update table's rows would depend on when it is compacted",

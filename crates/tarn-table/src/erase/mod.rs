@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use tarn_format::BinaryRow;
 
 use crate::expire::may_be_orphan;
+use crate::iceberg::Changed;
 use crate::{Error, Result, Table};
 use find::Matcher;
 use history::History;
@@ -126,6 +127,8 @@ impl Table {
         self.delete_retired(i64::MAX).await?;
         let replacements = rewrite::rewrite_files(&history, affected).await?;
         history.replace(&replacements, &mut receipt).await?;
+        // The view's manifests hold bounds of the rows' values.
+        self.branch("main").await?.renew_view(Changed::History).await?;
         self.sweep(&journal, &mut receipt).await?;
         self.runtime.cache.clear();
         self.storage.delete(&path).await?;
@@ -150,6 +153,7 @@ impl Table {
         for (relative, file) in &files {
             let (folder, name) = (relative[0].as_str(), relative.last().map_or("", String::as_str));
             let is_metadata = ["schema", "snapshot", "tag", "consumer", "branch", "_tarn"].contains(&folder)
+                || folder == "metadata" && self.iceberg_options().is_some_and(|view| !view.is_in_catalog)
                 || name == "_SUCCESS" && !emptied.contains(&relative[..relative.len() - 1]);
             if named.contains(name) || is_metadata {
                 continue;

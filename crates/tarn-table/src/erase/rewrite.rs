@@ -135,6 +135,9 @@ async fn rewrite(table: &Table, stored: &StoredFile, replacement: &mut Replaceme
             .await?;
     let mut writer = match stored.is_changelog {
         true => DataWriter::changelog(&staging, &bucket),
+        false if file.name.starts_with(DataWriter::SPENT_MARKERS) => {
+            DataWriter::spent_markers(&staging, &bucket, file.level)
+        }
         false => DataWriter::new(&staging, &bucket, file.level, file.source.unwrap_or(FileSource::Append)),
     };
     let mut start = 0;

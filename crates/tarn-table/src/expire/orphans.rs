@@ -62,10 +62,7 @@ impl Table {
         for (_, file) in orphans.iter().filter(|_| !dry_run) {
             self.storage.delete(&file.location).await?;
         }
-        Ok(orphans
-            .into_iter()
-            .map(|(_, file)| (format!("{}/{}", self.storage.origin, file.location), file.size))
-            .collect())
+        Ok(orphans.into_iter().map(|(_, file)| (self.storage.url(&file.location), file.size)).collect())
     }
 
     /// Deletes the files of snapshots that are gone, unless something else needs them. The lock must be held.

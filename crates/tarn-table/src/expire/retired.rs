@@ -3,7 +3,6 @@
 //! Only Tarn's scans pin a snapshot. So the table service lets snapshots and tags go on time, lists their files in
 //! `_tarn/retired/<when they may go>-<id>`, and deletes those later.
 
-use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 
 use crate::{Error, Result, Table};
@@ -47,8 +46,7 @@ impl Table {
         for (_, list) in self.retired_lists().await?.into_iter().filter(|(due, _)| *due <= millis) {
             let files = self.retired_files(&list).await?;
             deleted += files.len();
-            let deletions = files.iter().map(|file| self.storage.delete(file)).collect::<Vec<_>>();
-            stream::iter(deletions).buffer_unordered(16).try_collect::<()>().await?;
+            self.storage.delete_all(files).await?;
             self.storage.delete(&list).await?;
         }
         Ok(deleted)

@@ -13,7 +13,6 @@ use super::{KEY_PREFIX, KIND_COLUMN, SEQUENCE_COLUMN};
 use crate::definition::Layout;
 
 const KEY_ID_BASE: i32 = i32::MAX / 2;
-const MEMBER_ID_BASE: i32 = i32::MAX / 4;
 
 /// The columns of a data file, in order.
 pub(super) fn file_fields(layout: &Layout) -> Vec<Field> {
@@ -73,10 +72,10 @@ fn node(name: &str, data_type: &DataType, id: i32, owner: (i32, i32)) -> Result<
             .map(|inner| vec![Arc::new(inner)])
     };
     let deeper = (owner.0, owner.1 + 1);
-    let offset = deeper.0.wrapping_mul(1024).wrapping_add(deeper.1);
-    let member = |name, of: &DataType| node(name, of, MEMBER_ID_BASE.wrapping_add(offset), deeper);
+    let (key_id, value_id) = Field::member_ids(deeper.0, deeper.1);
+    let member = |name, of: &DataType| node(name, of, value_id, deeper);
     let map = |key: &DataType, value: &DataType| {
-        let key = node("key", &key.kind.clone().not_null(), MEMBER_ID_BASE.wrapping_sub(offset), deeper)?;
+        let key = node("key", &key.kind.clone().not_null(), key_id, deeper)?;
         group(Some(LogicalType::Map), repeated("key_value", vec![key, member("value", value)?])?)
     };
     match &data_type.kind {

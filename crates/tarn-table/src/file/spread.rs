@@ -14,6 +14,7 @@ use crate::metadata::BucketId;
 #[derive(Clone, Copy)]
 pub(crate) enum Spread {
     Data { level: i32, source: FileSource },
+    SpentMarkers { level: i32 },
     Changelog,
 }
 
@@ -45,6 +46,7 @@ impl Spreader {
         for (bucket, part) in parts.await? {
             let open = |bucket: &BucketId| match self.kind {
                 Spread::Data { level, source } => DataWriter::new(&self.staging, bucket, level, source),
+                Spread::SpentMarkers { level } => DataWriter::spent_markers(&self.staging, bucket, level),
                 Spread::Changelog => DataWriter::changelog(&self.staging, bucket),
             };
             let bucket = BucketId { partition: self.partition.clone(), bucket };

@@ -96,6 +96,10 @@ pub(crate) struct DataWriter {
 }
 
 impl DataWriter {
+    /// How the name starts of a file of the markers that a full compaction kept. They hide no stored row, whereas
+    /// markers that came to the same level in another way may.
+    pub(crate) const SPENT_MARKERS: &str = "data-markers";
+
     pub(crate) fn new(staging: &Staging, bucket: &BucketId, level: i32, source: FileSource) -> Self {
         let (staging, bucket) = (staging.clone(), bucket.clone());
         Self {
@@ -111,6 +115,10 @@ impl DataWriter {
             encoder: None,
             files: Vec::new(),
         }
+    }
+
+    pub(crate) fn spent_markers(staging: &Staging, bucket: &BucketId, level: i32) -> Self {
+        Self::new(staging, bucket, level, FileSource::Compact).named(Self::SPENT_MARKERS.into())
     }
 
     /// Its files may repeat keys.

@@ -144,6 +144,7 @@ impl Table {
             copy(&branch.storage, &self.storage, &format!("tag/tag-{}", tag.name)).await?;
             rolled_back.deleted_tags.retain(|deleted| *deleted != tag.name);
         }
+        self.try_renew_view(crate::iceberg::Changed::Tags).await;
         rolled_back.to = last.id;
         Ok(rolled_back)
     }

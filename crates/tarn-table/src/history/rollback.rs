@@ -9,6 +9,7 @@ use super::Version;
 use crate::commit::{Change, Delta};
 
 use crate::file::Staging;
+use crate::iceberg::Changed;
 use crate::metadata::Hint;
 use crate::{Error, Result, Table};
 
@@ -121,6 +122,7 @@ impl Table {
         self.storage.try_write_hint(Hint::Latest, target.id).await?;
         self.storage.write_hint(Hint::Earliest, kept.first().unwrap_or(target).id).await;
         self.forget_undone_progress().await?;
+        self.renew_view(Changed::History).await?;
 
         undone.extend(tags.iter().map(|tag| tag.snapshot.clone()).chain(strangers));
         self.delete_files_only_in(&undone).await?;

@@ -7,6 +7,7 @@ use tarn_format::{Snapshot, SnapshotId};
 
 use super::Version;
 use super::rollback::RESTORED_IN;
+use crate::iceberg::Changed;
 use crate::{Error, ErrorKind, Result, Table};
 
 #[derive(Debug, Clone)]
@@ -114,6 +115,7 @@ impl Table {
             )
             .with_help("move it with sys.replace_tag"));
         }
+        self.try_renew_view(Changed::Tags).await;
         Ok(tag)
     }
 
@@ -162,6 +164,7 @@ impl Table {
         for name in &names {
             self.remove_tag_file(name).await?;
         }
+        self.try_renew_view(Changed::Tags).await;
         self.delete_files_only_in(&snapshots).await.map(|()| names)
     }
 
@@ -170,6 +173,7 @@ impl Table {
         let _lock = self.lock_history().await?;
         let snapshot = self.resolve_tag(name).await?;
         self.remove_tag_file(name).await?;
+        self.try_renew_view(Changed::Tags).await;
         self.delete_files_only_in(&[snapshot]).await
     }
 
@@ -187,7 +191,9 @@ impl Table {
                 format!("{} already has a tag '{new_name}'", self.name()),
             ));
         }
-        self.remove_tag_file(name).await
+        self.remove_tag_file(name).await?;
+        self.try_renew_view(Changed::Tags).await;
+        Ok(())
     }
 
     pub(super) async fn remove_tag_file(&self, name: &str) -> Result<()> {

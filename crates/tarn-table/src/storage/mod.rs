@@ -69,7 +69,7 @@ impl Storage {
 
     /// The table's folder, as a path or a URL.
     pub fn location(&self) -> String {
-        format!("{}/{}", self.origin, self.root)
+        self.url(&self.root)
     }
 
     /// Keeps Tarn's writers from committing until the lock is dropped.
@@ -80,6 +80,24 @@ impl Storage {
     /// `None` is the main line.
     pub(crate) fn of_branch(&self, name: Option<&str>) -> Self {
         Self { branch: name.map(Into::into), ..self.clone() }
+    }
+
+    /// `<warehouse>/iceberg/<database>/<table>`, if this is `<warehouse>/<database>.db/<table>`.
+    pub(crate) fn in_iceberg_catalog(&self) -> Option<Self> {
+        let (above, table) = self.root.as_ref().rsplit_once('/')?;
+        let (warehouse, database) = above.rsplit_once('/').unwrap_or(("", above));
+        let below = format!("iceberg/{}/{table}", database.strip_suffix(".db")?);
+        let on_disk = |folder: &Arc<std::path::Path>| Some(folder.parent()?.parent()?.join(&below).into());
+        Some(Self {
+            root: Path::parse(format!("{warehouse}/{below}")).ok()?,
+            local_folder: self.local_folder.as_ref().and_then(on_disk),
+            ..self.clone()
+        })
+    }
+
+    /// A file's whole path or URL.
+    pub(crate) fn url(&self, path: &Path) -> String {
+        format!("{}/{path}", self.origin)
     }
 
     pub(crate) fn branch(&self) -> Option<&str> {
@@ -169,6 +187,13 @@ impl Storage {
     pub(crate) async fn delete(&self, path: &Path) -> Result<()> {
         absent_as_none(self.store.delete(path).await.map_err(|cause| failure("delete", path, cause)))
             .map(drop)
+    }
+
+    pub(crate) async fn delete_all(&self, paths: Vec<Path>) -> Result<()> {
+        stream::iter(paths)
+            .map(Ok)
+            .try_for_each_concurrent(16, |path| async move { self.delete(&path).await })
+            .await
     }
 
     /// Deletes files that nothing refers to. One that stays behind only wastes space.

@@ -27,6 +27,9 @@ impl Survey<'_> {
         if self.is_left_to_writer {
             return Ok(());
         }
+        if table.is_view_behind(&self.latest).await? {
+            self.add(ChoreKind::Iceberg, 100.0, "its Iceberg view is behind the newest snapshot".into());
+        }
         if let Some((name, _)) = table.due_tag().await? {
             self.add(ChoreKind::CreateTag, 100.0, format!("the period of tag '{name}' has ended"));
         }

@@ -34,6 +34,7 @@ pub enum ChoreKind {
     ExpireTags,
     CreateTag,
     Orphans,
+    Iceberg,
 }
 
 impl ChoreKind {
@@ -52,6 +53,7 @@ impl ChoreKind {
             Self::ExpireTags => "expire_tags",
             Self::CreateTag => "create_tag",
             Self::Orphans => "remove_orphan_files",
+            Self::Iceberg => "publish_iceberg",
         }
     }
 

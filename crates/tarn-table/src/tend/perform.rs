@@ -123,6 +123,10 @@ impl Table {
                 summary: self.create_automatic_tag().await?.map(|name| format!("tag '{name}' created")),
                 ..Done::default()
             },
+            ChoreKind::Iceberg => Done {
+                summary: self.publish_iceberg().await?.map(|url| format!("{url} published")),
+                ..Done::default()
+            },
             ChoreKind::Orphans => {
                 let Some(age) = policy.orphan_age_millis else { return Ok(Done::default()) };
                 let orphans = self.remove_orphan_files(Some(now_millis.saturating_sub(age)), false).await?;

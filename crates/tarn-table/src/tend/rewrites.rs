@@ -60,6 +60,8 @@ impl Survey<'_> {
                 && layout.options.write_only
                 && self.table.is_copy_due(&self.latest).await?,
             full_interval_millis: stored.duration("compaction.optimization-interval")?,
+            // The other half is for the wait in the queue, and for the compaction itself.
+            view_interval_millis: self.table.iceberg_options().map(|view| view.freshness_millis / 2),
         })
     }
 
@@ -96,6 +98,7 @@ impl Survey<'_> {
                 let merges =
                     matches!(need.kind, ChoreKind::Minor | ChoreKind::SmallFiles) || thresholds.copies;
                 merges && shape.pile >= (3 * trigger).min(stalling / 2)
+                    || need.kind == ChoreKind::Full && shape.is_view_due(&thresholds)
             };
             needs.extend(
                 due.into_iter()

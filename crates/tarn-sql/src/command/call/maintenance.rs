@@ -152,6 +152,14 @@ pub(super) async fn compact_manifest(table: &Table, mut arguments: Arguments) ->
     ])?)
 }
 
+pub(super) async fn publish_iceberg(table: &Table) -> Result<RecordBatch> {
+    let location = table.publish_iceberg().await?.ok_or_else(|| {
+        Error::invalid(format!("{} has no Iceberg view", table.name()))
+            .with_help("give the table the option 'metadata.iceberg.storage' = 'table-location'")
+    })?;
+    super::names_column("metadata_location", &[location])
+}
+
 pub(super) async fn compact_database(session: &mut Session, mut arguments: Arguments) -> Result<RecordBatch> {
     let wants_database = arguments.pattern("including_databases", true)?;
     let (wants_table, spares_table) =

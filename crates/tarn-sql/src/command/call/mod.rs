@@ -47,6 +47,7 @@ const PROCEDURES: &[(&str, &[Privilege], &str)] = &[
     ("fast_forward", &[Maintain, Delete], "table branch"),
     ("rollback_to_watermark", &[Maintain, Delete], "table watermark"),
     ("compact_manifest", &[Maintain], "table options dry_run"),
+    ("publish_iceberg", &[Maintain], "table"),
     (
         "expire_partitions",
         &[Maintain, Delete],
@@ -167,6 +168,7 @@ pub(super) async fn call(session: &mut Session, procedure: &Name, given: Given) 
         "rewrite_file_index" => maintenance::rewrite_file_index(session, &table, arguments).await,
         "expire_snapshots" => maintenance::expire_snapshots(&table, arguments).await,
         "compact_manifest" => maintenance::compact_manifest(&table, arguments).await,
+        "publish_iceberg" => maintenance::publish_iceberg(&table).await,
         "expire_partitions" => partitions::expire(session, &table, arguments).await,
         "mark_partition_done" => partitions::mark_done(session, &table, arguments).await,
         "rescale" => partitions::rescale(session, &table, arguments).await,

@@ -2,7 +2,7 @@
 # Installs a server or a client that the tests use, and prints its folder. Safe to run from parallel tests.
 set -euo pipefail
 
-name=${1:?usage: test-tool.sh minio|mysql|mariadb|postgres|kafka|debezium|jdbc|python|node|prometheus|alertmanager}
+name=${1:?usage: test-tool.sh minio|mysql|mariadb|postgres|kafka|debezium|jdbc|python|node|prometheus|alertmanager|spark|spark-iceberg|trino}
 requirements=$(cd "$(dirname "$0")/../tests/clients" && pwd)/requirements.txt
 packages=$(dirname "$requirements")/../../crates/tarn-server/console/package.json
 tools=${TARN_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/tarn}
@@ -19,6 +19,9 @@ kafka) wanted="org.apache.kafka:kafka_2.13:4.4.0 org.slf4j:slf4j-simple:1.7.36" 
 debezium) wanted=$(echo io.debezium:debezium-{embedded,connector-postgres}:3.7.1.Final org.slf4j:slf4j-simple:2.0.17) ;;
 python) wanted=$(cat "$requirements") ;;
 node) wanted=$(cat "$packages") ;;
+spark) wanted=pyspark==3.5.8 ;;
+spark-iceberg) wanted=org.apache.iceberg:iceberg-spark-runtime-3.5_2.12:1.10.2 ;;
+trino) wanted=trino-server=434 ;;
 postgres)
     # Debian keeps the server's programs off the PATH.
     for program in /usr/lib/postgresql/*/bin/initdb $(command -v initdb || true); do
@@ -47,7 +50,7 @@ if command -v flock >/dev/null; then flock 9; fi
 if [[ ! -f $home/.stamp || $(<"$home/.stamp") != "$wanted" ]]; then
     rm -rf "$home"
     case $name in
-    jdbc | kafka | debezium)
+    jdbc | kafka | debezium | spark-iceberg)
         mkdir "$home"
         {
             echo "<project><modelVersion>4.0.0</modelVersion><groupId>tarn</groupId><artifactId>$name</artifactId>"
@@ -75,9 +78,9 @@ if [[ ! -f $home/.stamp || $(<"$home/.stamp") != "$wanted" ]]; then
         mkdir "$home" && cp "$packages" "$home"
         (cd "$home" && npm install --silent --no-audit --no-fund --ignore-scripts)
         ;;
-    python)
+    python | spark)
         python3 -m venv "$home"
-        "$home/bin/pip" install --quiet --disable-pip-version-check --requirement "$requirements"
+        "$home/bin/pip" install --quiet --disable-pip-version-check --requirement <(echo "$wanted")
         ;;
     *)
         conda=$(command -v micromamba mamba conda | head -n 1) || true

@@ -181,6 +181,8 @@ STATEMENTS = [
     call("compact", TEND, "'{d}.t'"),
     call("compact_database", TEND, "'{d}', including_tables => 't'"),
     call("compact_manifest", TEND, "'{d}.t'"),
+    call("migrate_table", "READ FILES", "'folder', 'nowhere', '{d}.migrated'", 404),
+    call("migrate_database", "READ FILES", "'folder', 'nowhere'", 404),
     call("publish_iceberg", TEND, "'{d}.t'", 400),
     call("rewrite_file_index", on("log", "MAINTAIN"), "'{d}.log'"),
     call("expire_snapshots", TEND, "'{d}.t'"),

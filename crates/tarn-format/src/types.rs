@@ -26,6 +26,11 @@ impl Field {
         Self { id, name: name.into(), data_type, description: None, default_value: None }
     }
 
+    /// The id of the copy that a data file holds of the key column `id`.
+    pub fn key_copy_id(id: i32) -> i32 {
+        id.saturating_add(i32::MAX / 2)
+    }
+
     /// The ids of a map's keys, and of its values or a list's elements, `depth` collections below the field `id`.
     pub fn member_ids(id: i32, depth: i32) -> (i32, i32) {
         let (base, offset) = (i32::MAX / 4, id.wrapping_mul(1024).wrapping_add(depth));

@@ -7,6 +7,7 @@
 mod decode;
 mod file_set;
 mod load;
+mod migrate;
 mod options;
 mod report;
 mod source;
@@ -14,6 +15,7 @@ mod stream;
 
 pub use file_set::FileSet;
 pub use load::{Load, Progress};
+pub use migrate::{Migrated, Migration};
 pub use options::{EpochUnit, Format, ReadOptions};
 pub use report::Report;
 pub use source::{

@@ -58,6 +58,13 @@ pub(crate) async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.map_err(|cause| Error::new(ErrorKind::Internal, cause))?
 }
 
+pub(crate) async fn create_missing_database(catalog: &Catalog, table: &TableName) -> Result<()> {
+    match catalog.create_database(table.database()).await {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+        _ => Ok(()),
+    }
+}
+
 impl Load {
     pub fn new(table: TableName, inputs: Vec<String>) -> Self {
         Self {
@@ -141,10 +148,7 @@ impl Load {
             ))
             .with_help("name it, as in --primary-key id"));
         }
-        match catalog.create_database(self.table.database()).await {
-            Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
-            _ => {}
-        }
+        create_missing_database(catalog, &self.table).await?;
         match catalog.create_table(&self.table, definition).await {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 Ok((catalog.table_for(Privilege::Insert, &self.table).await?, false))

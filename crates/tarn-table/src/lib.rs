@@ -62,7 +62,7 @@ pub use definition::{Curve, Policy, SchemaChange, TableDefinition, parse_duratio
 pub use erase::{Erased, RowTest};
 pub use error::{Error, ErrorKind, Result, closest};
 pub use expire::Retention;
-pub use file::ScanCounts;
+pub use file::{ForeignFile, ScanCounts, parquet_columns};
 pub use history::{Changes, KeyVersion, Mark, Moment, RolledBack, Tag, Verdict, Version};
 pub use metadata::{FileSummary, ManifestSummary, PartitionSummary};
 pub use outline::Outline;

@@ -173,6 +173,7 @@ fn data_file(schema: &TableSchema, file: &File) -> Value {
         ("partition", Value::Record(partition.collect())),
         ("record_count", (file.rows as i64).into()),
         ("file_size_in_bytes", (file.bytes as i64).into()),
+        ("value_counts", by_column(&|column, _| column.nulls.map(|_| (file.rows as i64).into()))),
         ("null_value_counts", by_column(&|column, _| Some((column.nulls? as i64).into()))),
         ("lower_bounds", by_column(&|column, kind| bound(&column.range.as_ref()?.0, kind).map(Into::into))),
         ("upper_bounds", by_column(&|column, kind| bound(&column.range.as_ref()?.1, kind).map(Into::into))),
@@ -184,7 +185,7 @@ fn bound(value: &Datum, kind: &TypeKind) -> Option<Vec<u8>> {
     Some(match (value, kind) {
         (Datum::Bool(flag), _) => vec![u8::from(*flag)],
         (Datum::Int(number), TypeKind::BigInt) => number.to_le_bytes().into(),
-        (Datum::Int(millis), TypeKind::Time(_)) => (millis * 1000).to_le_bytes().into(),
+
         (Datum::Int(number), _) => i32::try_from(*number).ok()?.to_le_bytes().into(),
         (Datum::Timestamp(nanos), _) => i64::try_from(nanos / 1000).ok()?.to_le_bytes().into(),
         (Datum::Decimal(unscaled), _) => {
@@ -233,6 +234,7 @@ fn entry_schema(schema: &TableSchema) -> Result<serde_json::Value> {
         field(102, "partition", record_type("r102", partition.collect::<Result<_>>()?)),
         field(103, "record_count", "long"),
         field(104, "file_size_in_bytes", "long"),
+        by_column(109, "value_counts", 119, "long"),
         by_column(110, "null_value_counts", 121, "long"),
         by_column(125, "lower_bounds", 126, "bytes"),
         by_column(128, "upper_bounds", 129, "bytes"),

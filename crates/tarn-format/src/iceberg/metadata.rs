@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::schema::{FIRST_PARTITION_ID, columns, partition_spec};
-use crate::{FormatError, Result, SchemaId, SnapshotId, TableSchema};
+use crate::{Field, FormatError, Result, SchemaId, SnapshotId, TableSchema, TypeKind};
 
 /// What one version hands on to the next. The rest follows from the table's schemas.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -83,7 +83,8 @@ impl Metadata {
             "location": self.location,
             "last-sequence-number": current.map_or(0, |last| last.sequence_number),
             "last-updated-ms": now_millis.max(millis),
-            "last-column-id": schema.highest_field_id,
+            // ClickHouse refuses a file with a higher id, and those of the copies of keys are the highest.
+            "last-column-id": Field::key_copy_id(schema.highest_field_id),
             "schemas": schemas,
             "current-schema-id": schema.id,
             "partition-specs": [{"spec-id": 0, "fields": partition_spec(schema)?}],
@@ -91,7 +92,7 @@ impl Metadata {
             "last-partition-id": FIRST_PARTITION_ID - 1 + schema.partition_keys.len() as i32,
             "sort-orders": [{"order-id": 0, "fields": []}],
             "default-sort-order-id": 0,
-            "properties": BTreeMap::from_iter(schema.comment.iter().map(|comment| ("comment", comment))),
+            "properties": properties(schema),
             "current-snapshot-id": current.map_or(-1, |last| last.snapshot_id.0),
             "snapshots": self.snapshots,
             "snapshot-log": log,
@@ -99,4 +100,13 @@ impl Metadata {
         });
         Ok(metadata.to_string().into())
     }
+}
+
+fn properties(schema: &TableSchema) -> BTreeMap<&str, &str> {
+    let mut kinds = schema.fields.iter().map(|field| &field.data_type.kind);
+    let has_millis =
+        kinds.any(|kind| matches!(kind, TypeKind::Timestamp(..=3) | TypeKind::TimestampLtz(..=3)));
+    // The vectorized reader that Iceberg 1.10 has for Spark fails on milliseconds.
+    let by_rows = has_millis.then_some(("read.parquet.vectorization.enabled", "false"));
+    schema.comment.as_deref().map(|comment| ("comment", comment)).into_iter().chain(by_rows).collect()
 }

@@ -53,9 +53,10 @@ fn primitive(kind: &TypeKind) -> Option<String> {
         Char(_) | VarChar(_) => "string",
         Binary(_) | VarBinary(_) => "binary",
         Date => "date",
-        Time(_) => "time",
+
         Timestamp(..=6) => "timestamp",
         TimestampLtz(..=6) => "timestamptz",
+        // Iceberg has microseconds in 64 bits, and not milliseconds in 32, or INT96.
         _ => return None,
     };
     Some(name.into())
@@ -93,7 +94,7 @@ fn type_of(kind: &TypeKind, owner: &Field, depth: i32) -> Result<Value> {
         TypeKind::Multiset(element) => map(element, &TypeKind::Int.not_null()),
         TypeKind::Row(fields) => Ok(json!({"type": "struct", "fields": members(fields)?})),
         _ => primitive(kind).map(Value::from).ok_or_else(|| {
-            FormatError(format!("Iceberg's times have 6 digits, and column {} is {kind}", owner.name))
+            FormatError(format!("Iceberg's readers cannot read the {kind} in column {}", owner.name))
         }),
     }
 }

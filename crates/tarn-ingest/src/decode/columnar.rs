@@ -5,13 +5,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchReader};
-use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use orc_rust::schema::TimestampPrecision;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
-use parquet::basic::Type as Physical;
 use tarn_table::{Error, Result};
 
 use crate::Format;
@@ -70,15 +69,10 @@ fn open_parquet(
 ) -> Decoded<impl RecordBatchReader + 'static> {
     let stored = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new().with_skip_arrow_metadata(true))?;
     let roots = stored.parquet_schema().root_schema().get_fields();
-    let fields = stored.schema().fields().iter().zip(roots).map(|(field, root)| {
-        field.as_ref().clone().with_data_type(match field.data_type() {
-            // Spark and Hive write microseconds, and dates such as 9999-12-31 that nanoseconds cannot hold.
-            _ if root.is_primitive() && root.get_physical_type() == Physical::INT96 => {
-                DataType::Timestamp(TimeUnit::Microsecond, None)
-            }
-            DataType::Utf8 => DataType::Utf8View,
-            other => other.clone(),
-        })
+    let columns = tarn_table::parquet_columns(stored.parquet_schema())?;
+    let fields = columns.fields().iter().map(|field| match field.data_type() {
+        DataType::Utf8 => Arc::new(field.as_ref().clone().with_data_type(DataType::Utf8View)),
+        _ => field.clone(),
     });
     let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
     let metadata = ArrowReaderMetadata::try_new(

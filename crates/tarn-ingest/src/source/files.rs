@@ -107,7 +107,7 @@ fn collect(path: PathBuf, files: &mut Vec<PathBuf>) -> Result<()> {
         .try_for_each(|entry| collect(entry.path(), files))
 }
 
-pub(super) fn folder_values(path: &Path, pattern: &str) -> Vec<FolderValue> {
+pub(crate) fn folder_values(path: &Path, pattern: &str) -> Vec<FolderValue> {
     let unescape = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
     let value_of = |folder: &str| {
         let (column, value) = folder.split_once('=').filter(|(column, _)| !column.is_empty())?;

@@ -17,7 +17,7 @@ pub(crate) use bundle::read_bundle;
 pub use bundle::write_bundle;
 pub(crate) use database::log_position;
 pub use database::read_database;
-pub(crate) use files::{FolderValue, Input, find_inputs};
+pub(crate) use files::{FolderValue, Input, find_inputs, folder_values};
 pub(crate) use lake::is_lake;
 pub use lake::{lake_source, reader_name};
 pub(crate) use options::{Options, TableFilter, lake_name};

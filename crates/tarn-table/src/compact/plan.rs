@@ -105,7 +105,11 @@ impl Task {
         if layout.has_key() {
             let runs = runs(&files);
             let count = match extent {
-                Extent::Unsettled if files.iter().all(|file| is_settled(layout, file)) => 0,
+                Extent::Unsettled
+                    if task.vectors.is_empty() && files.iter().all(|file| is_settled(layout, file)) =>
+                {
+                    0
+                }
                 Extent::AsNeeded(trigger) => runs_to_merge(layout, &sizes(&runs), trigger),
                 _ => runs.len(),
             };

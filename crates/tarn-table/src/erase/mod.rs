@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use tarn_format::BinaryRow;
 
 use crate::expire::may_be_orphan;
-use crate::iceberg::Changed;
+
 use crate::{Error, Result, Table};
 use find::Matcher;
 use history::History;
@@ -128,7 +128,9 @@ impl Table {
         let replacements = rewrite::rewrite_files(&history, affected).await?;
         history.replace(&replacements, &mut receipt).await?;
         // The view's manifests hold bounds of the rows' values.
-        self.branch("main").await?.renew_view(Changed::History).await?;
+        if let Err(error) = self.branch("main").await?.reset_view().await {
+            receipt.unreached.push(format!("the table's Iceberg metadata: {}", error.message()));
+        }
         self.sweep(&journal, &mut receipt).await?;
         self.runtime.cache.clear();
         self.storage.delete(&path).await?;

@@ -12,8 +12,8 @@ use parquet::column::writer::ColumnCloseResult;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::{ColumnDescPtr, Type, TypePtr};
 
-use crate::values::nanos_per_unit;
-use crate::{Error, Result};
+use crate::Result;
+use crate::values::times_from_nanos;
 
 const JULIAN_DAY_OF_1970: i64 = 2_440_588;
 const NANOS_PER_DAY: i64 = 86_400_000_000_000;
@@ -96,21 +96,15 @@ pub(super) fn encode(array: &ArrayRef) -> Result<ArrayRef> {
 }
 
 pub(crate) fn decode_int96(array: &FixedSizeBinaryArray, target: &Arrow) -> Result<ArrayRef> {
-    let Arrow::Timestamp(unit, _) = target else { unreachable!("only timestamps are stored as INT96") };
-    let count = |bytes: &[u8]| {
+    let nanos = |bytes: &[u8]| {
         let (nanos, day) =
             (i64::from_le_bytes(*bytes.first_chunk()?), i32::from_le_bytes(*bytes.last_chunk()?));
-        let nanos = (i128::from(day) - i128::from(JULIAN_DAY_OF_1970)) * i128::from(NANOS_PER_DAY)
-            + i128::from(nanos);
-        i64::try_from(nanos.div_euclid(nanos_per_unit(*unit))).ok()
+        Some(
+            (i128::from(day) - i128::from(JULIAN_DAY_OF_1970)) * i128::from(NANOS_PER_DAY)
+                + i128::from(nanos),
+        )
     };
-    let out_of_range = || {
-        Error::unsupported("a timestamp with more than six digits lies outside the years 1677 to 2262")
-            .with_help("store such dates as TIMESTAMP(6)")
-    };
-    let counts: Int64Array = array
-        .iter()
-        .map(|bytes| bytes.map(|bytes| count(bytes).ok_or_else(out_of_range)).transpose())
-        .collect::<Result<_>>()?;
-    Ok(make_array(counts.into_data().into_builder().data_type(target.clone()).build()?))
+    // Spark's count of microseconds wraps around for the farthest years, both when it writes and when it reads.
+    let unwrapped = |nanos: i128| i128::from(nanos.div_euclid(1000) as i64) * 1000 + nanos.rem_euclid(1000);
+    times_from_nanos(array.iter().map(|bytes| nanos(bytes?).map(unwrapped)), target)
 }

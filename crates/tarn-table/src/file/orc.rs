@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::{DataType as Arrow, Schema};
 use bytes::Bytes;
 use object_store::path::Path;
 use orc_rust::projection::ProjectionMask;
-use orc_rust::schema::TimestampPrecision;
 use orc_rust::{ArrowReader, ArrowReaderBuilder};
 use tarn_format::{DataFile, TableSchema};
 
-use super::reader::{Mapping, ReadRequest, Slot, decode_guarded};
+use super::reader::{Mapping, ReadRequest, decode_guarded};
 use crate::merge::Chunk;
-use crate::values::arrow_type;
+use crate::values::{WIDE_NANOS, with_leaves};
 use crate::{Error, Result, Table};
 
 pub(super) struct OrcReader {
@@ -23,9 +23,8 @@ pub(super) struct OrcReader {
 
 struct Decoder {
     mapping: Mapping,
-    /// The library reads all timestamps in one unit. Nanoseconds cannot hold far dates, so only the
-    /// columns that need them are read that way, by a reader of their own.
-    lanes: Vec<(Vec<Slot>, ArrowReader<Bytes>)>,
+    /// `None` if no column is wanted.
+    reader: Option<ArrowReader<Bytes>>,
     request: ReadRequest,
     allowed: Option<BooleanBuffer>,
     rows_read: usize,
@@ -48,33 +47,17 @@ impl OrcReader {
         let bytes = table.storage.read(&path).await?;
         let (layout, file, request) = (table.layout.clone(), file.clone(), request.clone());
         let decoder = decode_guarded(table, &path, move || {
-            let builder = || ArrowReaderBuilder::try_new(bytes.clone()).map_err(Error::invalid);
-            let root = builder()?.file_metadata().root_data_type().clone();
+            let builder = ArrowReaderBuilder::try_new(bytes).map_err(Error::invalid)?;
+            let root = builder.file_metadata().root_data_type().clone();
             let names: Vec<&str> = root.children().iter().map(|column| column.name()).collect();
             let mapping = Mapping::new(&layout, &written_with, &file, &request, &names)?;
-            let (fine, coarse): (Vec<_>, Vec<_>) = mapping.slots.iter().partition(
-                |(_, slot)| matches!(slot, Slot::Column(_, stored) if has_nanoseconds(&arrow_type(stored))),
-            );
-            let mut lanes = Vec::new();
-            for (slots, precision) in
-                [(coarse, TimestampPrecision::Microsecond), (fine, TimestampPrecision::Nanosecond)]
-            {
-                if !slots.is_empty() {
-                    let projection = ProjectionMask::named_roots(
-                        &root,
-                        &slots.iter().map(|(index, _)| names[*index]).collect::<Vec<_>>(),
-                    );
-                    let reader = builder()?
-                        .with_projection(projection)
-                        .with_timestamp_precision(precision)
-                        .with_batch_size(request.chunk_rows)
-                        .build();
-                    lanes.push((slots.into_iter().map(|(_, slot)| slot.clone()).collect(), reader));
-                }
-            }
+            let wanted = Vec::from_iter(mapping.slots.iter().map(|(index, _)| names[*index]));
+            let builder = builder.with_projection(ProjectionMask::named_roots(&root, &wanted));
+            let builder = with_wide_times(builder).with_batch_size(request.chunk_rows);
+            let reader = (!wanted.is_empty()).then(|| builder.build());
             Ok(Box::new(Decoder {
                 mapping,
-                lanes,
+                reader,
                 request,
                 allowed,
                 rows_read: 0,
@@ -95,30 +78,28 @@ impl OrcReader {
     }
 }
 
-fn has_nanoseconds(of: &arrow::datatypes::DataType) -> bool {
-    use arrow::datatypes::{DataType::*, TimeUnit};
-    match of {
-        Timestamp(unit, _) => *unit == TimeUnit::Nanosecond,
-        List(member) | Map(member, _) => has_nanoseconds(member.data_type()),
-        Struct(members) => members.iter().any(|member| has_nanoseconds(member.data_type())),
-        _ => false,
-    }
+/// The library's own units either cannot hold far dates, or fail on finer digits.
+pub(super) fn with_wide_times<R>(builder: ArrowReaderBuilder<R>) -> ArrowReaderBuilder<R> {
+    let mut retype =
+        |leaf: &Arrow| if matches!(leaf, Arrow::Timestamp(..)) { WIDE_NANOS } else { leaf.clone() };
+    let fields =
+        Vec::from_iter(builder.schema().fields().iter().map(|field| with_leaves(field, &mut retype)));
+    builder.with_schema(Arc::new(Schema::new(fields)))
 }
 
 impl Decoder {
     fn next(&mut self) -> Result<Chunk> {
         let miscounted = || Error::invalid("it does not hold the rows that its manifest gives");
-        let batches = self
-            .lanes
-            .iter_mut()
-            .map(|(_, reader)| Ok(reader.next().ok_or_else(miscounted)??))
-            .collect::<Result<Vec<_>>>()?;
-        let rows = batches.first().map_or(self.rows_left.min(1 << 16) as usize, |batch| batch.num_rows());
+        let batch = self
+            .reader
+            .as_mut()
+            .map(|reader| reader.next().ok_or_else(miscounted))
+            .transpose()?
+            .transpose()?;
+        let rows = batch.as_ref().map_or(self.rows_left.min(1 << 16) as usize, |batch| batch.num_rows());
         self.rows_left = self.rows_left.checked_sub(rows as u64).ok_or_else(miscounted)?;
-        let chunk = self.mapping.chunk(
-            rows,
-            self.lanes.iter().zip(&batches).flat_map(|((slots, _), batch)| slots.iter().zip(batch.columns())),
-        )?;
+        let slots = self.mapping.slots.iter().map(|(_, slot)| slot);
+        let chunk = self.mapping.chunk(rows, slots.zip(batch.iter().flat_map(|batch| batch.columns())))?;
         let mut wanted = self.request.wanted(&self.mapping.layout, &chunk)?;
         if let Some(allowed) = &self.allowed {
             wanted = &wanted & &allowed.slice(self.rows_read, rows);

@@ -12,15 +12,13 @@ use tarn_format::{DataType, Field, TypeKind};
 use super::{KEY_PREFIX, KIND_COLUMN, SEQUENCE_COLUMN};
 use crate::definition::Layout;
 
-const KEY_ID_BASE: i32 = i32::MAX / 2;
-
 /// The columns of a data file, in order.
 pub(super) fn file_fields(layout: &Layout) -> Vec<Field> {
     let mut fields = Vec::new();
     if layout.has_key() {
         let keys = layout.key.iter().map(|column| &layout.schema.fields[*column]);
         fields.extend(keys.map(|key| {
-            Field::new(KEY_ID_BASE + key.id, format!("{KEY_PREFIX}{}", key.name), key.data_type.clone())
+            Field::new(Field::key_copy_id(key.id), format!("{KEY_PREFIX}{}", key.name), key.data_type.clone())
         }));
         fields.push(Field::new(i32::MAX - 1, SEQUENCE_COLUMN, TypeKind::BigInt.not_null()));
         fields.push(Field::new(i32::MAX - 2, KIND_COLUMN, TypeKind::TinyInt.not_null()));

@@ -1,7 +1,9 @@
 //! Reads a data file of any format and schema as chunks in the table's present schema.
 //!
-//! Columns are followed by id to the schema that the file was written with, then found by name.
+//! Columns are followed by id to the schema that the file was written with, then found by name. A migrated file may
+//! lack some, and has its partition's values only in its manifest entry.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -16,12 +18,12 @@ use tarn_format::{DataFile, Datum, TableSchema, TypeKind};
 
 use super::decode::ParquetReader;
 use super::orc::OrcReader;
-use super::{Blocks, Counters, KEY_PREFIX, KIND_COLUMN, SEQUENCE_COLUMN};
+use super::{Blocks, Counters, KEY_PREFIX, KIND_COLUMN, SEQUENCE_COLUMN, is_foreign};
 use crate::definition::Layout;
 use crate::lookup::{FEW_KEYS, KeySet};
 use crate::merge::{Chunk, Sequence, key_range};
 use crate::metadata::{BucketId, Vectors};
-use crate::values::evolve;
+use crate::values::{evolve, repeat_datum};
 use crate::{Error, ErrorKind, Predicate, Result, RowKind, Table, datum_at};
 
 #[derive(Debug, Clone, Default)]
@@ -139,6 +141,11 @@ impl Mapping {
             let id = layout.schema.fields[column].id;
             // A column added later is null in this file.
             let Some(stored) = written_with.fields.iter().find(|field| field.id == id) else { continue };
+            if is_foreign(layout, file)
+                && (layout.partition.contains(&column) || find(&stored.name).is_none())
+            {
+                continue;
+            }
             let as_key =
                 layout.key.contains(&column).then(|| find(&format!("{KEY_PREFIX}{}", stored.name))).flatten();
             slots.push((
@@ -217,7 +224,9 @@ pub(super) async fn decode_guarded<T: Send + 'static>(
 pub(super) fn blame(path: &Path, error: Error) -> Error {
     match error.kind() {
         ErrorKind::Invalid | ErrorKind::Internal => Error::corrupt(format!("/{path}"), error.message()),
-        ErrorKind::Unsupported => error.within(format!("/{path}")),
+        ErrorKind::Unsupported if !error.message().contains(path.as_ref()) => {
+            error.within(format!("/{path}"))
+        }
         _ => error,
     }
 }
@@ -225,6 +234,8 @@ pub(super) fn blame(path: &Path, error: Error) -> Error {
 pub(crate) struct FileReader {
     path: Path,
     format: Format,
+    /// The columns that the file lacks and that have one value in all its rows.
+    constants: Vec<(usize, Datum, TypeKind)>,
 }
 
 enum Format {
@@ -248,10 +259,22 @@ impl FileReader {
             request.keys.as_ref().filter(|keys| request.keeps_decoded && is_plain && keys.len() > FEW_KEYS)
         {
             let rows = Box::pin(Blocks::of(table, bucket, file)?.among(keys, &request.columns)).await?;
-            return Ok(Self { path, format: Format::Known(rows) });
+            return Ok(Self { path, format: Format::Known(rows), constants: Vec::new() });
         }
         let written_with = table.schema_of(file.schema_id).await?;
         let allowed = request.allowed(table, bucket, file, &written_with).await?;
+        let (layout, mut request, mut constants) = (&table.layout, Cow::Borrowed(request), Vec::new());
+        if is_foreign(layout, file) && !layout.partition.is_empty() {
+            let values = layout.partition.iter().zip(layout.decode(&bucket.partition, &layout.partition)?);
+            constants.extend(
+                values.filter_map(|(column, value)| Some((*column, value?, layout.kind(*column).clone()))),
+            );
+            let stored =
+                Vec::from_iter((0..layout.width()).filter(|column| !layout.partition.contains(column)));
+            request.to_mut().value_filter =
+                request.value_filter.as_ref().and_then(|filter| filter.only_on(&stored));
+        }
+        let request = &*request;
         let format = match path.extension() {
             _ if allowed.as_ref().is_some_and(|allowed| allowed.count_set_bits() == 0) => Format::Known(None),
             Some("parquet") => Format::Parquet(Box::new(
@@ -267,7 +290,7 @@ impl FileReader {
                 )));
             }
         };
-        Ok(Self { path, format })
+        Ok(Self { path, format, constants })
     }
 
     pub(crate) fn name(&self) -> String {
@@ -275,11 +298,17 @@ impl FileReader {
     }
 
     pub(crate) async fn next(&mut self) -> Result<Option<Chunk>> {
-        match &mut self.format {
-            Format::Parquet(reader) => reader.next().await.map_err(|error| blame(&self.path, error)),
-            Format::Orc(reader) => reader.next().await,
-            Format::Known(rows) => Ok(rows.take()),
+        let mut chunk = match &mut self.format {
+            Format::Parquet(reader) => reader.next().await.map_err(|error| blame(&self.path, error))?,
+            Format::Orc(reader) => reader.next().await?,
+            Format::Known(rows) => rows.take(),
+        };
+        if let Some(chunk) = &mut chunk {
+            for (column, value, kind) in &self.constants {
+                chunk.columns[*column] = Some(repeat_datum(value, kind, chunk.rows)?);
+            }
         }
+        Ok(chunk)
     }
 
     /// Leaves out the file's first and last stretches where nothing matches. Returns the first row to come.

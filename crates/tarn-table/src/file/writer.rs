@@ -63,6 +63,11 @@ impl Staging {
         self.table.storage.write_new(path, bytes, &self.unsynced).await
     }
 
+    /// Gives a local file a second name, or copies it. Returns whether that cost no bytes.
+    pub(crate) async fn link(&self, path: &Path, source: &std::path::Path) -> Result<bool> {
+        self.table.storage.link_new(path, source, &self.unsynced).await
+    }
+
     /// Makes all that was written durable. No snapshot may name a file before that.
     pub(crate) async fn sync(&self) -> Result<()> {
         self.table.storage.sync(&self.unsynced).await

@@ -127,6 +127,8 @@ impl Table {
             )));
         }
         self.check_nothing_is_lost(&branch, first).await?;
+        let schema = theirs[shared..].last().unwrap_or(newest.schema());
+        branch.with_schema(schema.clone())?.check_view_of(last).await?;
         for schema in &theirs[shared..] {
             self.storage
                 .write(
@@ -144,7 +146,7 @@ impl Table {
             copy(&branch.storage, &self.storage, &format!("tag/tag-{}", tag.name)).await?;
             rolled_back.deleted_tags.retain(|deleted| *deleted != tag.name);
         }
-        self.try_renew_view(crate::iceberg::Changed::Tags).await;
+        self.reopen_if_altered().await?.alter_view(newest.schema()).await;
         rolled_back.to = last.id;
         Ok(rolled_back)
     }

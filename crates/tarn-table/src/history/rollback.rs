@@ -9,7 +9,7 @@ use super::Version;
 use crate::commit::{Change, Delta};
 
 use crate::file::Staging;
-use crate::iceberg::Changed;
+
 use crate::metadata::Hint;
 use crate::{Error, Result, Table};
 
@@ -83,7 +83,10 @@ impl Table {
                 target.id
             )));
         }
-        Ok(target)
+        let shown = self.reopen_if_altered().await?.check_view_of(&target).await;
+        shown
+            .map_err(|error| error.within(format!("cannot roll {} back to {version}", self.name())))
+            .map(|()| target)
     }
 
     /// Makes `target` the newest snapshot. The lock must be held.
@@ -122,7 +125,7 @@ impl Table {
         self.storage.try_write_hint(Hint::Latest, target.id).await?;
         self.storage.write_hint(Hint::Earliest, kept.first().unwrap_or(target).id).await;
         self.forget_undone_progress().await?;
-        self.renew_view(Changed::History).await?;
+        drop(self.reset_view().await);
 
         undone.extend(tags.iter().map(|tag| tag.snapshot.clone()).chain(strangers));
         self.delete_files_only_in(&undone).await?;

@@ -49,8 +49,15 @@ impl Table {
         drop(self.renew_view(changed).await);
     }
 
-    /// The lock must be held.
-    pub(crate) async fn renew_view(&self, changed: Changed) -> Result<Option<String>> {
+    /// After snapshots were replaced. A view that cannot be written is deleted. The lock must be held.
+    pub(crate) async fn reset_view(&self) -> Result<()> {
+        match self.renew_view(Changed::History).await {
+            Ok(_) => Ok(()),
+            Err(_) => withdraw(&self.storage, self.reopen_if_altered().await?.schema()).await,
+        }
+    }
+
+    async fn renew_view(&self, changed: Changed) -> Result<Option<String>> {
         let table = if changed == Changed::Rows { self.clone() } else { self.reopen_if_altered().await? };
         let Some(folder) = Folder::of(&table.storage, table.schema())? else { return Ok(None) };
         let published = Box::pin(table.write_version(&folder, changed)).await;
@@ -153,17 +160,34 @@ impl Table {
         self.check_shown(live.values().flatten().map(|entry| &entry.file).collect()).await
     }
 
+    /// As [`Table::check_view`], for the files of a snapshot that is to be the newest.
+    pub(crate) async fn check_view_of(&self, snapshot: &Snapshot) -> Result<()> {
+        if self.iceberg_options().is_none() {
+            return Ok(());
+        }
+        let live = self.live_files(Some(snapshot), None, |_| true).await?;
+        self.check_shown(live.values().flatten().map(|entry| &entry.file).collect()).await
+    }
+
     async fn check_shown(&self, files: Vec<&DataFile>) -> Result<()> {
         let refuse = |cause: &dyn std::fmt::Display| {
             Error::unsupported(cause).with_help(
-                "without 'metadata.iceberg.storage', give the table its columns and rewrite it with INSERT OVERWRITE; then set the option",
+                "without 'metadata.iceberg.storage', make the change and rewrite the table with INSERT OVERWRITE; then set the option",
             )
         };
-        if let Some(file) = files.iter().find(|file| !file.name.ends_with(".parquet")) {
+        if let Some(file) = files
+            .iter()
+            .find(|file| !file.name.ends_with(".parquet") || crate::file::is_foreign(&self.layout, file))
+        {
             return Err(refuse(&format_args!(
                 "Iceberg's readers could not find the columns of {}",
                 file.name
             )));
+        }
+        if files.iter().any(|file| file.level > self.layout.options.top_level) {
+            return Err(refuse(
+                &"Iceberg's readers would see keys twice, since files lie above the top level that the options give",
+            ));
         }
         for id in BTreeSet::from_iter(files.iter().map(|file| file.schema_id)) {
             check_evolution(&self.schema_of(id).await?.fields, &self.schema().fields)

@@ -68,6 +68,37 @@ impl Storage {
         Ok(())
     }
 
+    /// As [`Storage::write_new`], with a local file's bytes. Returns whether it is a hard link, and not a copy.
+    pub(crate) async fn link_new(
+        &self,
+        path: &Path,
+        source: &std::path::Path,
+        unsynced: &Unsynced,
+    ) -> Result<bool> {
+        let (from, target) = (source.to_owned(), self.on_disk(path));
+        let failed = |cause| Error::io(format!("copy {} to /{path}", source.display()), cause);
+        let Some(target) = target else {
+            let bytes = spawn_blocking(move || fs::read(from)).await.map_err(io::Error::other).flatten();
+            return self.write(path, bytes.map_err(failed)?).await.map(|()| false);
+        };
+        let name = target.clone();
+        let placing = spawn_blocking(move || {
+            let link = || fs::hard_link(&from, &target);
+            if link().is_ok()
+                || target.parent().map_or(Ok(()), fs::create_dir_all).map(|()| link().is_ok())?
+            {
+                return Ok(true);
+            }
+            // It is on another disk, or another user's. A link that was made after all must not be written to.
+            let mut copy = File::create_new(&target)?;
+            io::copy(&mut File::open(&from)?, &mut copy).and_then(|_| copy.sync_all()).map(|()| false)
+        });
+        let is_link = placing.await.map_err(io::Error::other).flatten().map_err(failed)?;
+        // Only its folder is left to sync.
+        unsynced.files().push((name, tokio::spawn(async { Ok(()) })));
+        Ok(is_link)
+    }
+
     pub(crate) async fn sync(&self, unsynced: &Unsynced) -> Result<()> {
         let (files, Some(root)) = (std::mem::take(&mut *unsynced.files()), &self.local_folder) else {
             return Ok(());

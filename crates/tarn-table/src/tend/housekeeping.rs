@@ -24,11 +24,12 @@ impl Survey<'_> {
         let manifests = table.manifests(Some(&self.latest)).await?;
         self.health.manifests = manifests.len();
         self.find_expiry().await?;
-        if self.is_left_to_writer {
-            return Ok(());
-        }
+
         if table.is_view_behind(&self.latest).await? {
             self.add(ChoreKind::Iceberg, 100.0, "its Iceberg view is behind the newest snapshot".into());
+        }
+        if self.is_left_to_writer {
+            return Ok(());
         }
         if let Some((name, _)) = table.due_tag().await? {
             self.add(ChoreKind::CreateTag, 100.0, format!("the period of tag '{name}' has ended"));

@@ -27,7 +27,8 @@ impl Done {
     pub fn is_futile(&self, chore: &Chore) -> bool {
         self.summary.is_some()
             && self.merged_nothing
-            && matches!(chore.kind, ChoreKind::SmallFiles | ChoreKind::Full)
+            // An urgent full compaction is for readers of the top level, and may only have to move files there.
+ && (chore.kind == ChoreKind::SmallFiles || chore.kind == ChoreKind::Full && !chore.is_urgent)
     }
 
     /// `counts` are things, and what became of them.

@@ -9,7 +9,7 @@ use arrow::util::display::array_value_to_string;
 use tarn_format::{Field, TypeKind};
 
 use super::types::member_type;
-use super::{arrow_type, nanos_per_unit, paimon_type, same_name};
+use super::{WIDE_NANOS, arrow_type, nanos_per_unit, paimon_type, same_name, times_from_nanos};
 use crate::{Error, Result};
 
 /// Converts incoming values as SQL assignment does: decimals round to the scale, times are cut to the
@@ -88,6 +88,9 @@ fn convert(array: &ArrayRef, kind: &TypeKind, target: &Arrow, stored: Option<&Ty
         // INT96, which the Parquet reader hands over as raw bytes.
         (_, Arrow::Timestamp(..), Arrow::FixedSizeBinary(12)) if stored.is_some() => {
             crate::file::decode_int96(array.as_fixed_size_binary(), target)
+        }
+        (_, Arrow::Timestamp(..), &WIDE_NANOS) if stored.is_some() => {
+            times_from_nanos(array.as_primitive::<Decimal128Type>().iter(), target)
         }
         // ORC stores a TIME as a plain INT.
         (_, Arrow::Time32(_), Arrow::Int32) if stored.is_some() => Ok(cast(array, target)?),

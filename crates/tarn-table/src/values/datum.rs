@@ -126,3 +126,22 @@ impl<'a> RowEncoder<'a> {
         &self.writer
     }
 }
+
+/// Nanoseconds since 1970, of any date.
+pub(crate) const WIDE_NANOS: Arrow = Arrow::Decimal128(38, 9);
+
+/// An array of the timestamp type `target`, without the digits that its unit lacks.
+pub(crate) fn times_from_nanos(
+    nanos: impl Iterator<Item = Option<i128>>,
+    target: &Arrow,
+) -> Result<ArrayRef> {
+    let Arrow::Timestamp(unit, _) = target else { unreachable!("only timestamps are read as nanoseconds") };
+    let count = |nanos: i128| {
+        i64::try_from(nanos.div_euclid(nanos_per_unit(*unit))).map_err(|_| {
+            Error::unsupported("a timestamp with more than six digits lies outside the years 1677 to 2262")
+                .with_help("store such dates as TIMESTAMP(6)")
+        })
+    };
+    let counts: Int64Array = nanos.map(|nanos| nanos.map(count).transpose()).collect::<Result<_>>()?;
+    Ok(make_array(counts.into_data().into_builder().data_type(target.clone()).build()?))
+}

@@ -12,11 +12,12 @@ pub use conform::conform;
 pub(crate) use conform::{evolve, widens};
 pub use date_patterns::to_strftime;
 pub use datum::datum_at;
-pub(crate) use datum::{RowEncoder, nanos_per_unit, repeat_datum, zero_value};
+pub(crate) use datum::{RowEncoder, WIDE_NANOS, nanos_per_unit, repeat_datum, times_from_nanos, zero_value};
 pub(crate) use members::{member_kind, member_values, required_siblings, stored_member};
 pub use row_kind::RowKind;
 pub use time::wall_clock;
 pub(crate) use time::{epoch_millis, epoch_unit};
+pub(crate) use types::with_leaves;
 pub use types::{arrow_field, arrow_type, paimon_type};
 
 /// Whether two names are the same without regard to case.

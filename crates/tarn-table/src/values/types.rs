@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType as Arrow, Field as ArrowField, TimeUnit};
+use arrow::datatypes::{DataType as Arrow, Field as ArrowField, FieldRef, TimeUnit};
 use tarn_format::{DataType, Field, TypeKind};
 
 use crate::{Error, Result};
@@ -104,4 +104,17 @@ pub fn paimon_type(arrow: &Arrow) -> Result<TypeKind> {
                 .with_help("cast the column to STRING or a number"));
         }
     })
+}
+
+/// The field with other types for its scalars, which `retype` gets in their order.
+pub(crate) fn with_leaves(field: &FieldRef, retype: &mut impl FnMut(&Arrow) -> Arrow) -> FieldRef {
+    let of = match field.data_type() {
+        Arrow::List(element) => Arrow::List(with_leaves(element, retype)),
+        Arrow::Map(entries, is_sorted) => Arrow::Map(with_leaves(entries, retype), *is_sorted),
+        Arrow::Struct(members) => {
+            Arrow::Struct(members.iter().map(|member| with_leaves(member, retype)).collect())
+        }
+        leaf => retype(leaf),
+    };
+    Arc::new(field.as_ref().clone().with_data_type(of))
 }

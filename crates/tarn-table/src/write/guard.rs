@@ -28,8 +28,10 @@ impl Table {
         self
     }
 
-    pub(super) fn check_overwrite_allowed(&self) -> Result<()> {
-        self.guard.iter().try_for_each(|guard| guard.check(&Vec::from_iter(&self.schema().fields), true))
+    pub(super) fn check_all_columns_allowed(&self, removes_rows: bool) -> Result<()> {
+        self.guard
+            .iter()
+            .try_for_each(|guard| guard.check(&Vec::from_iter(&self.schema().fields), removes_rows))
     }
 
     pub(super) fn check_rows_allowed(&self, given: &Schema, chunk: &Chunk) -> Result<()> {

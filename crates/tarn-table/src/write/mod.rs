@@ -3,6 +3,7 @@
 //! Past the memory budget a writer spills by flushing early. The files are ordinary level-0 files,
 //! which nobody sees until the commit, so spilled work is not done twice.
 
+mod adopt;
 mod derived;
 mod edit;
 mod flush;
@@ -27,6 +28,7 @@ pub use edit::TableEditor;
 pub use guard::WriteGuard;
 
 use crate::commit::{Change, Delta, Origin, Removal, Replacement};
+use crate::compact::Extent;
 use crate::file::{DataWriter, Staging};
 use crate::merge::Chunk;
 use crate::metadata::BucketId;
@@ -59,6 +61,8 @@ pub struct TableWriter {
     timeless_rows: usize,
     /// Deleted from a table that is ordered by event time, but can keep no marker.
     unmarked_rows: usize,
+    /// It took files as they are, and does not go on to compact them.
+    has_adopted: bool,
 }
 
 #[derive(Debug, Default)]
@@ -123,6 +127,7 @@ impl Table {
             replacement: None,
             timeless_rows: 0,
             unmarked_rows: 0,
+            has_adopted: false,
         })
     }
 
@@ -132,7 +137,7 @@ impl Table {
     /// Set `reads_table` if the rows will be computed from this table: the commit then fails with a
     /// conflict, rather than lose a write that is made to the scope from now on.
     pub async fn overwriter(&self, scope: Overwrite, reads_table: bool) -> Result<TableWriter> {
-        self.check_overwrite_allowed()?;
+        self.check_all_columns_allowed(true)?;
         if let Overwrite::Matching(filter) = &scope {
             self.check_partition_filter(filter)?;
         }
@@ -295,8 +300,20 @@ impl TableWriter {
                 outcome => committed.maintenance_error = outcome.err(),
             }
         }
+        if kind == CommitKind::Overwrite
+            && snapshot.is_some()
+            && table.layout.has_key()
+            && table.iceberg_options().is_some()
+        {
+            // The view has just lost these buckets' old rows, and has the new ones once they are in the top level.
+            let settled =
+                table.compact_some(snapshot.as_ref(), &touched, Extent::Full, "tarn", &mut self.lock);
+            committed.maintenance_error = Box::pin(settled).await.err();
+        }
         drop(self.lock);
-        if let Some(snapshot) = snapshot.filter(|_| committed.maintenance_error.is_none()) {
+        if let Some(snapshot) =
+            snapshot.filter(|_| committed.maintenance_error.is_none() && !self.has_adopted)
+        {
             match Box::pin(table.maintain(&snapshot, &touched, started.elapsed())).await {
                 Ok(held_back) => committed.held_back = held_back,
                 Err(error) => committed.maintenance_error = Some(error),

@@ -8,6 +8,7 @@ mod erase;
 mod explain_key;
 mod history;
 mod maintenance;
+mod migrate;
 mod partitions;
 mod server;
 mod tending;
@@ -15,7 +16,9 @@ mod tending;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch};
-use tarn_catalog::Privilege::{self, Admin, Alter, Delete, Insert, Locations, Maintain, Monitor, Select};
+use tarn_catalog::Privilege::{
+    self, Admin, Alter, Delete, Insert, Locations, Maintain, Monitor, ReadFiles, Select,
+};
 use tarn_table::{Error, Result};
 
 pub(crate) use arguments::{dotted, partition_filter};
@@ -56,6 +59,16 @@ const PROCEDURES: &[(&str, &[Privilege], &str)] = &[
     ("mark_partition_done", &[Insert], "table partitions"),
     ("rescale", &[Maintain], "table bucket_num partition|partitions scan_parallelism sink_parallelism where"),
     ("register_table", &[Locations], "table path"),
+    (
+        "migrate_table",
+        &[ReadFiles],
+        "connector|source_type source_table|table target_table options parallelism delete_origin primary_key dry_run",
+    ),
+    (
+        "migrate_database",
+        &[ReadFiles],
+        "connector|source_type source_database|database options parallelism target_database dry_run",
+    ),
     ("repair", &[Admin], "table"),
     ("cancel_query", &[], "id"),
     ("maintenance_plan", &[Maintain], "table"),
@@ -139,6 +152,8 @@ pub(super) async fn call(session: &mut Session, procedure: &Name, given: Given) 
         _ if name.contains("alert") => return Box::pin(alerts::call(session, name, arguments)).await,
         "compact_database" => return maintenance::compact_database(session, arguments).await,
         "remove_orphan_files" => return maintenance::remove_orphan_files(session, arguments).await,
+        "migrate_table" => return migrate::table(session, arguments).await,
+        "migrate_database" => return migrate::database(session, arguments).await,
         "register_table" => return server::register_table(session, arguments).await,
         "import_ranger_policies" => {
             let (policies, file) = (arguments.text("policies"), arguments.text("file"));

@@ -220,7 +220,7 @@ impl FileEncoder {
     }
 }
 
-fn blank_file(layout: &Layout) -> DataFile {
+pub(super) fn blank_file(layout: &Layout) -> DataFile {
     DataFile {
         name: String::new(),
         size: 0,

@@ -1,0 +1,37 @@
+//! Writes the rows of a file that a table cannot take as it is.
+
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::compute::take;
+use tarn_table::{Error, Field, ForeignFile, Result, TableWriter};
+use tokio::sync::mpsc;
+
+use crate::load::blocking;
+
+/// `fields` are the columns to take from the file, and `constants` the others, each with one row.
+pub(super) async fn rewrite(
+    writer: &mut TableWriter,
+    file: ForeignFile,
+    fields: Vec<Field>,
+    constants: &[(String, ArrayRef)],
+) -> Result<()> {
+    let (sender, mut batches) = mpsc::channel(2);
+    let read = blocking(move || file.read(&fields, |batch| sender.blocking_send(batch).is_ok()));
+    let write = async move {
+        let mut rows = 0;
+        while let Some(batch) = batches.recv().await {
+            let names = batch.schema_ref().fields().iter().map(|field| field.name());
+            let mut columns = Vec::from_iter(names.zip(batch.columns().iter().cloned()));
+            for (name, value) in constants {
+                columns.push((name, take(value, &UInt32Array::from_value(0, batch.num_rows()), None)?));
+            }
+            let at_row = |error: Error| match error.row() {
+                Some(row) => error.within(format!("row {}", rows + row + 1)),
+                None => error,
+            };
+            writer.write(RecordBatch::try_from_iter(columns)?).await.map_err(at_row)?;
+            rows += batch.num_rows();
+        }
+        Ok(())
+    };
+    futures::try_join!(read, write).map(drop)
+}

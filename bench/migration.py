@@ -50,8 +50,8 @@ def main() -> None:
         total = write_folder(source := scratch / "hive", args.files, args.rows)
         tarn = Cli(args.tarn, scratch / "warehouse")
         quoted = str(source).replace("'", "''")
-        _, migrated = tarn.sql(f"CALL sys.migrate_table('folder', '{quoted}', 'migrate')")
-        tarn.sql("CREATE TABLE rewrite LIKE migrate")
+        [report], migrated = tarn.sql(f"CALL sys.migrate_table('folder', '{quoted}', 'migrate')")
+        tarn.sql(f"CREATE TABLE rewrite ({report['columns']}) PARTITIONED BY (day)")
         _, rewritten = tarn.run("ingest", "rewrite", source)
         for step, figures in [("migrate", migrated), ("rewrite", rewritten)]:
             answer = tarn.answer(f"SELECT count(*), sum(id * day) FROM {step}")

@@ -1,5 +1,6 @@
 """Real Spark and Trino. They are large and slow, so pytest runs this file only when it is named."""
 
+import contextlib
 import json
 import re
 import subprocess
@@ -9,7 +10,7 @@ import pytest
 import requests
 
 from server import Server, environment
-from tools import HERE, eventually, free_port, listens, paimon, running, tool
+from tools import HERE, eventually, free_port, paimon, running, tool
 
 WIDE = """
 CREATE TABLE policy (company STRING, no BIGINT, status STRING, premium DECIMAL(12, 2), policy_ts TIMESTAMP(3),
@@ -128,7 +129,9 @@ def trino(tmp_path):
         return rows
 
     def is_ready():
-        return listens(port) and (info := requests.get(f"{url}/info")).ok and not info.json()["starting"]
+        """It answers some seconds before it has found its own node."""
+        with contextlib.suppress(AssertionError, requests.RequestException):
+            return query("SELECT count(*) FROM system.runtime.nodes") == [[1]]
 
     start = [*command.split(), "-cp", f"{home}/lib/*", "io.trino.server.TrinoServer"]
     with running(start, cwd=tmp_path, env=environment({"LC_ALL": "C.UTF-8"})):

@@ -71,7 +71,7 @@ def test_a_ticket_logs_in_and_buys_a_token_for_the_other_ports(secure, kdc):
     with ann.connect() as postgres, flight(ann) as arrow:
         assert postgres.execute("SELECT * FROM t").fetchall() == [(1,)]
         assert by_flight(arrow, "SELECT * FROM t") == [[1]]
-    assert root.sql("SELECT count(*) FROM sys.audit WHERE detail = 'Kerberos' AND user_name = 'ann'") == [[3]]
+    assert root.sql("SELECT count(*) FROM sys.audit WHERE detail = 'Kerberos' AND user_name = 'ann'") == [[4]]
 
 
 @pytest.fixture

@@ -104,6 +104,10 @@ def test_the_manuals_statements_run_as_written(serve, receiver):
         examples = re.findall(r"```sql\n(.*?)```", text, re.DOTALL)
         assert len(examples) > 1
         for example in examples:
+            if example.startswith("CALL sys.cancel_task"):
+                for call in example.splitlines():
+                    assert "there is no task 7" in server.refusal(call, 404)
+                continue
             # Each silence has an id of its own.
             script, _, rest = example.partition("CALL sys.unsilence_alert(")
             server.sql(script)

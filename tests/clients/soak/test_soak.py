@@ -24,9 +24,11 @@ TROUBLE = [
     "SELECT name, state, last_error FROM sys.jobs WHERE state IN ('failed', 'stopped', 'finished')",
     "SELECT name, quarantined FROM sys.jobs WHERE quarantined > 0",
     "SELECT * FROM sys.job_tables WHERE paused_because IS NOT NULL",
-    # A kill may leave a slot held for a moment, or cut a scheduled run short, which then starts again.
+    # A kill may leave a slot held for a moment, or cut a scheduled run short, which then starts again
+    # and skips what it had committed.
     "SELECT * FROM sys.job_log WHERE level <> 'info' AND message NOT LIKE '%replication slot % is active%' "
-    "AND message NOT LIKE '%Interrupted, since the server stopped'",
+    "AND message NOT LIKE '%Interrupted, since the server stopped' "
+    "AND message NOT LIKE '%an earlier attempt has committed its rows'",
     # A new copy would hide what had been lost.
     "SELECT * FROM sys.job_log WHERE message LIKE 'Copying % again%'",
     "SELECT * FROM sys.job_runs WHERE state IN ('failed', 'skipped')",

@@ -3,6 +3,7 @@
 import base64
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psycopg
 import pyarrow.flight
@@ -115,6 +116,17 @@ CHAINS = {
     "argument": (lambda n: "CALL sys.erase('t', 'a = 0" + " + 1" * n + "')", 100),
     "catalog": (lambda n: "SELECT 0" + " + 1" * n + " FROM pg_class", 0),
 }
+
+
+def test_a_server_takes_huge_pages_only_if_asked(serve):
+    def takes_them(process):
+        return "THP_enabled:\t1" in Path(f"/proc/{process}/status").read_text()
+
+    plain = serve()
+    assert not takes_them(plain.process.pid)
+    plain.kill()
+    asked = serve(variables={"MIMALLOC_ALLOW_THP": "2"})
+    assert takes_them(asked.process.pid) == takes_them("self")
 
 
 def test_deep_statements_work_or_are_refused(server):

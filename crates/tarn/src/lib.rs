@@ -9,6 +9,8 @@ mod check;
 mod cluster;
 mod demo;
 mod diff;
+#[cfg(target_os = "linux")]
+mod huge_pages;
 mod ingest;
 mod interrupt;
 mod jobs;
@@ -82,6 +84,8 @@ impl Tarn {
             show(String::from_utf8_lossy(&script).trim_end());
             return ExitCode::SUCCESS;
         }
+        #[cfg(target_os = "linux")]
+        huge_pages::choose_for(&arguments.command);
         let is_flag = |name| matches.value_source(name) == Some(ValueSource::CommandLine);
         let settings = match (is_flag("warehouse"), is_flag("url")) {
             (true, true) => {

@@ -34,6 +34,10 @@ pub(crate) use statements::{Answer, MAX_SQL_BYTES, SharedSession, after_writes, 
 use crate::ServerSettings;
 use lane::Lane;
 
+/// A query's file reads each take a thread, and idle threads take turns. So with Tokio's 10 s, a few queries a second
+/// would keep every thread of the highest peak, and about 1 MiB with each.
+const SPARE_THREAD_LIFE: Duration = Duration::from_millis(200);
+
 pub(crate) struct Engine {
     /// With an administrator's rights, and so not for the protocols.
     catalog: Catalog,
@@ -117,6 +121,7 @@ impl Engine {
         let threads = Builder::new_multi_thread()
             .thread_name("tarn-query")
             .thread_stack_size(crate::STACK_BYTES)
+            .thread_keep_alive(SPARE_THREAD_LIFE)
             .enable_all()
             .build();
         Ok(Self {

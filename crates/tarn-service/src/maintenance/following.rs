@@ -153,6 +153,8 @@ impl Maintenance {
         // A survey that a task's end overtook may still want what that task has done.
         if !table.needs_survey && table.problem.as_ref().is_none_or(|(_, is_unsupported)| *is_unsupported) {
             plan_tasks(name, table, tasks, now_millis, is_gone, self.tends(name));
+        } else {
+            move_to_queues(table, tasks);
         }
         if is_gone && !table.needs_survey && table.running.is_empty() {
             tables.remove(name);
@@ -161,6 +163,17 @@ impl Maintenance {
         drop(guard);
         self.surveys.send_replace(());
         self.wake.notify_one();
+    }
+}
+
+/// Even an overtaken survey's policy is obeyed. If it lifts the window and changes the queue, no task may start in the old one.
+fn move_to_queues(table: &Watched, tasks: &mut super::Tasks) {
+    let Some(last) = &table.surveyed else { return };
+    for chore in &last.health.chores {
+        let task = table.open.get(&slot(chore)).and_then(|id| tasks.all.get_mut(id));
+        if let Some(task) = task.filter(|task| task.state != TaskState::Running) {
+            task.queue = super::schedule::queue_of(chore, &last.policy).into();
+        }
     }
 }
 

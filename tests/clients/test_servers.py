@@ -44,6 +44,11 @@ def shares(server, *counts):
     eventually(lambda: sorted(map(len, holdings(server).values())) == list(counts))
 
 
+def has_lapsed(server):
+    log = server.log.read_text()
+    return log.count("leases have lapsed") > log.count("holds leases again")
+
+
 def unlock(minio, warehouse):
     """As if the time of its holder's locks had passed."""
     folder = warehouse.removeprefix("s3://")
@@ -125,7 +130,7 @@ def test_a_commit_that_was_on_its_way_when_its_server_paused_is_not_applied(
         relay.before = pause
         arrive(inbox, "b", {"id": 1, "n": 10})
         assert is_paused.wait(60)
-        # The new owner takes the position, and has nothing to commit yet.
+        # The new owner takes the position, and has nothing to commit yet. Once it is live, it has taken it.
         (inbox / "b.jsonl").rename(inbox / ".b")
         unlock(minio, warehouse)
         shares(second, 1)
@@ -144,10 +149,33 @@ def test_a_commit_that_was_on_its_way_when_its_server_paused_is_not_applied(
         relay.shutdown()
 
 
+def test_a_job_is_pending_from_when_its_server_is_struck_off_until_the_next_one_reports(
+    join, postgres, minio, inbox
+):
+    store, warehouse = postgres.new_database().url, f"s3://{minio.new_bucket()}/lake"
+    with Relay(minio.port) as relay:
+        first, may_report = join(store, warehouse, minio.variables()), threading.Event()
+        feed(first, "id INT, n BIGINT", files(inbox), SUMS)
+        arrive(inbox, "a", {"id": 1, "n": 1})
+        job(first, applied=1)
+        second = join(store, warehouse, minio.variables(relay.server_port))
+        shares(second, 0, 1)
+        job(second, phase="live")
+        relay.before = lambda method, path: method == "PUT" and "/boards/" in path and may_report.wait(60)
+        first.process.send_signal(signal.SIGSTOP)
+        eventually(lambda: len(holdings(second)) == 1)
+        assert second.sql("SELECT state, phase FROM sys.jobs") == [["pending", None]]
+        may_report.set()
+        job(second, state="running", phase="live", applied=1)
+        second.kill()
+        relay.shutdown()
+
+
 @pytest.mark.parametrize("kind", ["postgres", "mysql"])
 def test_servers_act_as_one(join, request, kind, receiver):
     store = request.getfixturevalue(kind).new_database().url
     first, second = servers = join(store), join(store)
+    becomes(second, "SELECT table_groups FROM sys.servers", [[32], [32]])
     second.call(
         "POST", "webhooks", 201, json={"name": "all", "url": receiver.url, "types": ["table_created"]}
     )
@@ -199,7 +227,7 @@ def test_an_outage_of_the_store_pauses_jobs_and_loses_nothing(join, postgres, in
     with psycopg.connect(f"{place}/postgres", autocommit=True) as admin:
         admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
         admin.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", [name])
-        eventually(lambda: all("leases have lapsed" in server.log.read_text() for server in [first, second]))
+        eventually(lambda: has_lapsed(first) and has_lapsed(second))
         arrive(inbox, "2", {"id": 1, "n": 10})
         second.sql("INSERT INTO a VALUES (1, 100)")
         time.sleep(1)

@@ -64,6 +64,13 @@ pub(super) struct Board {
     pub(super) jobs: BTreeMap<String, JobStatus>,
 }
 
+/// One server's own board.
+pub(super) struct Part {
+    pub(super) board: Board,
+    /// Its server is known to have lost its leases, which may be shorter than a board's.
+    pub(super) is_gone: bool,
+}
+
 impl Board {
     pub(super) const NAME: &str = "board";
 
@@ -72,14 +79,16 @@ impl Board {
     }
 
     /// With what the servers of its store say on their own boards.
-    pub(super) fn with_parts(mut self, mut parts: Vec<Self>, now_millis: i64) -> Self {
-        parts.retain(|part| part.is_held(now_millis));
-        parts.sort_by_key(|part| part.renewed_millis);
+    pub(super) fn with_parts(mut self, mut parts: Vec<Part>, now_millis: i64) -> Self {
+        parts.retain(|part| part.board.is_held(now_millis));
+        parts.sort_by_key(|part| part.board.renewed_millis);
+        self.renewed_millis = parts.last().map_or(self.renewed_millis, |part| part.board.renewed_millis);
+        let (gone, present): (Vec<_>, Vec<_>) = parts.into_iter().partition(|part| part.is_gone);
+        self.jobs.extend(gone.into_iter().flat_map(|part| part.board.jobs));
         for status in self.jobs.values_mut().filter(|status| status.state.is_active()) {
             status.state = JobState::Pending;
         }
-        self.renewed_millis = parts.last().map_or(self.renewed_millis, |part| part.renewed_millis);
-        self.jobs.extend(parts.into_iter().flat_map(|part| part.jobs));
+        self.jobs.extend(present.into_iter().flat_map(|part| part.board.jobs));
         self
     }
 

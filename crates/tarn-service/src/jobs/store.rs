@@ -9,7 +9,7 @@ use tarn_catalog::{Catalog, Folder, Source, TableName};
 use tarn_ingest::{Feed, LogLine, reader_name};
 use tarn_table::{Error, ErrorKind, Result, same_name};
 
-use super::status::Board;
+use super::status::{Board, Part};
 use super::{Job, JobKind, JobStatus};
 use crate::locked;
 
@@ -84,7 +84,16 @@ impl Jobs {
         }
         let seats = self.boards.names().await?;
         let parts = futures::future::try_join_all(seats.iter().map(|seat| self.boards.read(seat))).await?;
-        Ok(board.with_parts(parts.into_iter().flatten().collect(), self.now_millis()))
+        // Only a server of the same store can know that another has been struck off.
+        let leases = self.catalog.leases();
+        let knows_members = leases.store_id() == board.store.as_deref();
+        let is_gone =
+            |seat: &str| knows_members && !seat.parse().is_ok_and(|seat| leases.is_seat_taken(seat));
+        let parts = parts
+            .into_iter()
+            .zip(&seats)
+            .filter_map(|(board, seat)| Some(Part { board: board?, is_gone: is_gone(seat) }));
+        Ok(board.with_parts(parts.collect(), self.now_millis()))
     }
 
     /// By name.

@@ -95,6 +95,11 @@ impl Leases {
         self.0.as_ref().map(|shared| shared.view().seat)
     }
 
+    /// Whether a member had this seat when the store was last read.
+    pub fn is_seat_taken(&self, seat: i64) -> bool {
+        self.0.iter().any(|shared| shared.view().members.iter().any(|member| member.seat == seat))
+    }
+
     /// The first number after `last` that no other member picks.
     pub fn next_number(&self, last: i64) -> i64 {
         self.seat().map_or(last + 1, |seat| (last / SEATS + 1) * SEATS + seat)

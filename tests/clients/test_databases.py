@@ -307,6 +307,26 @@ def test_large_values_that_an_update_leaves_alone_are_kept(server, postgres):
     becomes(server, sizes, [[2, 3, None, 9002, 18000, 9000]])
 
 
+def test_a_job_that_is_stopped_while_it_reads_the_catalog_commits_its_rows(server, postgres):
+    database = postgres.new_database()
+    database.run("CREATE TABLE t (id INT PRIMARY KEY)")
+    feed(server, "id INT PRIMARY KEY", database.source(**{"table-name": "t"}), **{"commit-interval": "1 h"})
+    job(server, phase="live")
+    [[written]] = database.run("INSERT INTO t VALUES (1)", "SELECT pg_current_wal_lsn()")
+    sent = f"SELECT max(sent_lsn) >= '{written}' FROM pg_stat_replication"
+    eventually(lambda: database.run(sent) == [[True]])
+    waiting = "SELECT 1 FROM pg_locks WHERE relation = 'pg_enum'::regclass AND NOT granted"
+    with postgres.connect(database.name) as holder:
+        # Between two looks at the catalog, it has read what was sent.
+        for stops in [False, True]:
+            with holder.transaction():
+                holder.execute("LOCK pg_enum")
+                eventually(lambda: holder.execute(waiting).fetchall())
+                if stops:
+                    server.sql("STOP JOB t")
+    assert server.sql(ROWS) == [[1]]
+
+
 def test_the_slot_follows_what_is_stored_and_goes_with_the_job(server, postgres):
     database = postgres.new_database()
     database.run("CREATE TABLE t (id INT PRIMARY KEY)", "CREATE TABLE busy (filler TEXT)")

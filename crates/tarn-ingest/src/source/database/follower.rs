@@ -182,13 +182,17 @@ impl<D: Database> Follower<'_, '_, D> {
             if surveyed.elapsed() >= SURVEY_INTERVAL || self.has_ddl && is_idle {
                 let is_needed =
                     self.survey.is_none() && (D::ALTERS_SILENTLY || std::mem::take(&mut self.has_ddl));
-                let shapes = if is_needed {
-                    Some(self.pipeline.unless_stopped(self.database.shapes(None)).await?)
-                } else {
-                    None
+                let look = async {
+                    let shapes = if is_needed { Some(self.database.shapes(None).await?) } else { None };
+                    Ok((shapes, self.database.log_end().await?))
                 };
-                (end, surveyed) =
-                    (self.pipeline.unless_stopped(self.database.log_end()).await?, Instant::now());
+                let seen = self.pipeline.unless_stopped(look).await;
+                // A stop that comes meanwhile must still commit what has been read.
+                if seen.is_err() && is_between {
+                    self.pipeline.checkpoint().await?;
+                }
+                let shapes;
+                ((shapes, end), surveyed) = (seen?, Instant::now());
                 self.survey = self.survey.take().or(shapes.map(|shapes| (end, shapes)));
             }
             if let Some((_, shapes)) =

@@ -8,6 +8,7 @@ use tarn_catalog::{Event, TableName};
 use tarn_table::{ErrorKind, Result};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::schedule::queue_of;
 use super::watched::{Surveyed, Watched, slot};
 use super::{Maintenance, State, Task, TaskState};
 use crate::surviving_bugs;
@@ -153,8 +154,6 @@ impl Maintenance {
         // A survey that a task's end overtook may still want what that task has done.
         if !table.needs_survey && table.problem.as_ref().is_none_or(|(_, is_unsupported)| *is_unsupported) {
             plan_tasks(name, table, tasks, now_millis, is_gone, self.tends(name));
-        } else {
-            move_to_queues(table, tasks);
         }
         if is_gone && !table.needs_survey && table.running.is_empty() {
             tables.remove(name);
@@ -163,17 +162,6 @@ impl Maintenance {
         drop(guard);
         self.surveys.send_replace(());
         self.wake.notify_one();
-    }
-}
-
-/// Even an overtaken survey's policy is obeyed. If it lifts the window and changes the queue, no task may start in the old one.
-fn move_to_queues(table: &Watched, tasks: &mut super::Tasks) {
-    let Some(last) = &table.surveyed else { return };
-    for chore in &last.health.chores {
-        let task = table.open.get(&slot(chore)).and_then(|id| tasks.all.get_mut(id));
-        if let Some(task) = task.filter(|task| task.state != TaskState::Running) {
-            task.queue = super::schedule::queue_of(chore, &last.policy).into();
-        }
     }
 }
 
@@ -206,7 +194,7 @@ fn plan_tasks(
             continue;
         }
         let id = *table.open.entry(slot(chore)).or_insert_with(|| tasks.next_id());
-        let task = tasks.all.entry(id).or_insert_with(|| {
+        tasks.all.entry(id).or_insert_with(|| {
             tasks.unstored.insert(id);
             Task {
                 id,
@@ -214,8 +202,8 @@ fn plan_tasks(
                 table: name.into(),
                 kind: chore.kind,
                 is_heavy: chore.is_heavy(),
-                needs_command: None,
-                queue: String::new(),
+                needs_command: chore.needs_command,
+                queue: queue_of(chore, &last.policy).into(),
                 reason: chore.reason.clone(),
                 state: TaskState::Queued,
                 attempts: 0,
@@ -233,10 +221,6 @@ fn plan_tasks(
                 cancel: Default::default(),
             }
         });
-        if task.state != TaskState::Running {
-            task.queue = super::schedule::queue_of(chore, &last.policy).into();
-            task.needs_command = chore.needs_command;
-        }
     }
 }
 

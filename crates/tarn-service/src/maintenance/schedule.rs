@@ -106,6 +106,11 @@ impl Maintenance {
         for (_, name, slot, id) in candidates {
             let (Some(table), Some(task)) = (tables.get_mut(&name), tasks.all.get_mut(&id)) else { continue };
             let chore = table.chore(slot).filter(|_| !table.needs_survey).cloned();
+            // The policy that lets a task start must also choose its queue, though an older one planned it.
+            if let (Some(chore), Some(last)) = (&chore, &table.surveyed) {
+                queue_of(chore, &last.policy).clone_into(&mut task.queue);
+                task.needs_command = chore.needs_command;
+            }
             let cannot_wait = table.is_dire() && chore.as_ref().is_some_and(|chore| chore.is_urgent);
             let gives_way = task.kind.rewrites() && !cannot_wait;
             let procedure =

@@ -194,7 +194,7 @@ impl Catalog {
         is_new.then_some(()).ok_or_else(|| already_exists(name))
     }
 
-    /// The option `path` gives the table a location of its own.
+    /// The option `path` gives the table a location of its own. A call that is dropped as it announces the table takes that back.
     pub async fn create_table(&self, name: &TableName, mut definition: TableDefinition) -> Result<Table> {
         let name = self.vacant(name).await?;
         definition.options.iter().try_for_each(|(key, value)| self.check_option(key, value))?;
@@ -222,8 +222,10 @@ impl Catalog {
         if own.is_some() {
             self.link(&name, &folder).await?;
         }
+        let mut unless_finished = TakeBack(Some((self.clone(), name.clone())));
         self.note_created((&name).into()).await?;
         self.notice(std::slice::from_ref(&name)).await;
+        unless_finished.0 = None;
         // A filter or mask that outlived an earlier table of the name holds for its maker too.
         Ok(self.guarded(table, &name))
     }

@@ -162,6 +162,7 @@ export function confirmChange({
     if (submit.disabled || !found) return;
     const values = inputs.values();
     [isRunning, submit.disabled, submit.textContent] = [true, true, t("Working…")];
+    show(trouble);
     try {
       const { rows, warnings } = await run(sql(values, found));
       box.close();

@@ -31,6 +31,7 @@ export function loginPage() {
   /** @param {Parameters<typeof logIn>[0]} credentials */
   async function attempt(credentials) {
     submit.disabled = true;
+    show(trouble);
     await logIn(credentials).catch((error) => {
       const noTicket = new Failure({
         kind: "denied",

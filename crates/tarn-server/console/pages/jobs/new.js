@@ -184,6 +184,7 @@ async function laterSteps(source) {
   async function onsubmit(event) {
     event.preventDefault();
     submit.disabled = true;
+    show(trouble);
     const values = destination.values();
     await create(script(source, columns, values, databases), values.job).catch((error) =>
       show(trouble, failure(error)),

@@ -233,6 +233,7 @@ def test_a_rollback_undoes_a_reset_and_a_replay_and_repeats_neither(server, inbo
     job(server, applied=1, quarantined=1)
     server.sql("RESET JOB t TO EARLIEST")
     becomes(server, ROWS, [[1, 2]])
+    job(server, applied=2)
     server.sql("CALL sys.rollback_to('t', snapshot_id => 1)")
     job(server, applied=1, quarantined=1, phase="live")
 

@@ -4,9 +4,11 @@ import json
 import os
 import random
 import re
+import sqlite3
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 from jobs import ROWS, SUMS, arrive, becomes, feed, files, job, spelt
@@ -183,6 +185,7 @@ def test_a_command_is_retried_survives_a_crash_and_gets_names_as_they_are(serve,
         print("asked for", sys.argv[1], flush=True)
         mode = open("mode").read()
         while mode == "hang" and open("mode").read() == "hang":
+            open("hanging", "w").close()
             time.sleep(0.05)
         sys.exit(3 if mode != "work" else subprocess.call(sys.argv[2:]))"""
     command = [sys.executable, "-c", script, "{table}", str(TARN), "sql", "-w", "{warehouse}", "-c", "{sql}"]
@@ -193,8 +196,12 @@ def test_a_command_is_retried_survives_a_crash_and_gets_names_as_they_are(serve,
     pile_up(server, 8, f"`{name}`")
     becomes(server, "SELECT state, error LIKE '%exit status: 3' FROM sys.tasks", [["retrying", True]])
     (tmp_path / "mode").write_text("hang")
-    becomes(server, "SELECT state FROM sys.tasks", [["running"]])
-    time.sleep(0.5)
+    eventually((tmp_path / "hanging").exists)
+    # An attempt is shown, and may begin, before it is stored.
+    [[attempt]] = server.sql("SELECT attempts FROM sys.tasks WHERE state = 'running'")
+    stored = "SELECT 1 FROM tarn_records WHERE kind = 'task' AND json_extract(record, '$.attempts') = ?"
+    with closing(sqlite3.connect(f"{server.warehouse}/_tarn/metadata.db")) as store:
+        eventually(lambda: store.execute(stored, [attempt]).fetchall())
     server.kill()
     (tmp_path / "mode").write_text("work")
     becomes(

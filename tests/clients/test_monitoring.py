@@ -91,7 +91,7 @@ def test_a_query_rule_holds_fires_runs_its_remedy_and_resolves(server, receiver)
     assert [(one["state"], one["owner"], one["labels"], one["value"]) for one in told] == [
         (state, "ann", labels, 3) for state in ["firing", "resolved"]
     ]
-    assert server.sql("SELECT state, remedy FROM sys.alerts") == [["resolved", "done"]]
+    becomes(server, "SELECT state, remedy FROM sys.alerts", [["resolved", "done"]])
 
 
 def test_a_rule_that_breaks_keeps_its_alerts_and_is_reported(server):
@@ -99,7 +99,7 @@ def test_a_rule_that_breaks_keeps_its_alerts_and_is_reported(server):
     call(server, "create_alert_rule", name="r", query="SELECT what FROM t", every="1 s")
     watch(server, "failing_alerting")
     assert firing(server, "r")["message"] == "what = x"
-    server.sql("DROP TABLE t")
+    server.sql("ALTER TABLE t RENAME COLUMN what TO other")
     assert "rule r fails" in firing(server, "failing_alerting")["message"]
     firing(server, "r")
     call(server, "alter_alert_rule", name="r", enabled="false")

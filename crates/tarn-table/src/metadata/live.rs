@@ -7,6 +7,7 @@ use futures::stream::{self, BoxStream, StreamExt};
 use tarn_format::{EntryKind, ManifestFile};
 
 use super::Entry;
+use crate::scan::Predicate;
 use crate::{Result, Table};
 
 /// Manifests are read ahead only up to this many entries.
@@ -35,10 +36,20 @@ impl Table {
         &'a self,
         manifests: &'a [ManifestFile],
     ) -> BoxStream<'a, Result<Vec<Entry>>> {
+        self.live_entries_near(manifests, None)
+    }
+
+    /// It may leave out those whose partition cannot match.
+    pub(crate) fn live_entries_near<'a>(
+        &'a self,
+        manifests: &'a [ManifestFile],
+        partitions: Option<&'a Predicate>,
+    ) -> BoxStream<'a, Result<Vec<Entry>>> {
         let largest =
             manifests.iter().map(|manifest| manifest.added_files + manifest.deleted_files).max().unwrap_or(0);
         let ahead = ((ENTRIES_IN_FLIGHT / largest.max(1)) as usize).clamp(1, 2 * self.runtime.threads());
-        let reads: Vec<_> = manifests.iter().rev().map(|manifest| self.manifest(manifest)).collect();
+        let reads: Vec<_> =
+            manifests.iter().rev().map(|manifest| self.manifest_near(manifest, partitions)).collect();
         let mut deleted = HashSet::new();
         let mut is_live = move |entry: &&Entry| match entry.kind {
             EntryKind::Add => deleted.is_empty() || !deleted.remove(&Deleted(Entry::clone(entry))),

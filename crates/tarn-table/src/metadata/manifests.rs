@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use object_store::path::Path;
 use tarn_format::{BinaryRow, EntryKind, ManifestEntry, ManifestFile, Snapshot, checksum};
 
 use super::BucketId;
@@ -64,11 +65,11 @@ impl Table {
         Ok([&base[..], &delta[..]].concat())
     }
 
-    pub(super) async fn manifest(&self, manifest: &ManifestFile) -> Result<Arc<Vec<Entry>>> {
-        let path = self.manifest_path(&manifest.name)?;
-        if let Some(entries) = self.runtime.cache.get(&path) {
-            return Ok(entries);
-        }
+    async fn manifest(&self, manifest: &ManifestFile) -> Result<Arc<Vec<Entry>>> {
+        self.manifest_near(manifest, None).await
+    }
+
+    pub(super) async fn read_manifest(&self, manifest: &ManifestFile, path: Path) -> Result<Arc<Vec<Entry>>> {
         let (bytes, layout, listed) =
             (self.storage.read_checked(&path).await?, self.layout.clone(), manifest.clone());
         let entries = self.runtime.compute(move || {

@@ -5,6 +5,7 @@ mod live;
 mod manifests;
 mod snapshots;
 mod summary;
+mod zones;
 
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};

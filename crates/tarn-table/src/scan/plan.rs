@@ -123,7 +123,8 @@ impl Scan {
                     .is_none_or(|hashes| bucket_matches(hashes, entry.bucket, entry.total_buckets))
         };
         let manifests = self.table.narrow(manifests, on_partition.as_ref());
-        let (mut live, mut chosen) = (self.table.live_entries(&manifests), Chosen::default());
+        let (mut live, mut chosen) =
+            (self.table.live_entries_near(&manifests, on_partition.as_ref()), Chosen::default());
         while let Some(mut entries) = live.try_next().await? {
             entries.retain(wanted);
             for entry in entries {

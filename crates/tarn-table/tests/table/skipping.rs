@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tarn_table::{Comparison, Datum, Predicate, Retention, SchemaChange, Table};
 use tarn_testkit::{json_lines, shared};
 
-use crate::support::{Lake, commit, is, is_text, rows, scatter, search, try_read};
+use crate::support::{Lake, commit, definition, is, is_text, rows, scatter, search, try_read};
 
 pub(crate) const COLUMNS: &str = "shop STRING; id BIGINT; at INT; few STRING; rising INT; wild BIGINT; long STRING; tiny TINYINT; flag BOOLEAN; x DOUBLE; same INT; gap INT";
 const NAMES: [&str; 9] = ["shop", "id", "at", "few", "rising", "wild", "long", "tiny", "flag"];
@@ -346,6 +346,27 @@ async fn a_count_comes_from_metadata_only_where_that_is_exact() {
                 "{key} {vectors}"
             );
         }
+    }
+}
+
+#[tokio::test]
+async fn partitions_are_found_in_large_cached_manifests() {
+    let mut definition = definition(COLUMNS, "", &[]);
+    definition.partition_by = vec!["flag".into(), "rising".into()];
+    let table = Lake::new().try_create(definition).await.unwrap();
+    let stored = Vec::from_iter((0..12_000).step_by(40).map(|id| row(id, 0)));
+    commit(&table, &stored).await;
+    commit(&table, &stored).await;
+    // Its manifest deletes files of the earlier ones.
+    table.compact(None).await.unwrap();
+    let rising = |comparison, value| Predicate::Compare(4, comparison, Datum::Int(value));
+    let mut filters = vec![Predicate::IsNull(4), Predicate::IsNull(8), rising(Comparison::Less, -90)];
+    filters.extend([rising(Comparison::GreaterOrEqual, 139), rising(Comparison::NotEqual, 100)]);
+    filters.push(Predicate::Or(vec![is(4, -100), Predicate::And(vec![Predicate::IsNotNull(8), is(4, 120)])]));
+    filters.extend((-101..141).map(|value| is(4, value)));
+    for filter in filters {
+        let wanted = 2 * stored.iter().filter(|row| passes(&filter, row)).count();
+        assert_eq!(search(&table, filter.clone()).await.0, wanted, "{filter:?}");
     }
 }
 

@@ -1,5 +1,5 @@
-//! Huge pages make a short command faster. But the allocator takes and returns them only whole, so a process that stays
-//! comes to hold several times the memory that it uses.
+//! The allocator takes and returns huge pages only whole, so a process that stays comes to hold several times the memory
+//! that it uses. A short command ends before that matters.
 
 use crate::arguments::Command;
 

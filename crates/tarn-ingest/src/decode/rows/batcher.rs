@@ -39,6 +39,7 @@ impl Target {
     pub(crate) fn of(table: &Table) -> Self {
         let (fields, version) = (table.schema().fields.clone(), table.versioned_by());
         let times = table.event_time_columns().into_iter().map(|column| fields[column].name.as_str());
+        let subtracts = subtracts_deletes(table);
         Self {
             event_times: times.chain(version).map(Into::into).collect(),
             primary_key: table
@@ -54,7 +55,7 @@ impl Target {
             accumulates: table.accumulates(),
             needs_before_images: table.accumulates(),
             subtracted: (fields.iter().map(|field| field.name.clone()))
-                .filter(|name| !table.schema().primary_keys.contains(name) && subtracts_deletes(table))
+                .filter(|name| subtracts && !table.schema().primary_keys.contains(name))
                 .collect(),
             logs_before_images: table.logs_before_images(),
             fields,

@@ -194,8 +194,22 @@ impl Catalog {
         is_new.then_some(()).ok_or_else(|| already_exists(name))
     }
 
-    /// The option `path` gives the table a location of its own. A call that is dropped as it announces the table takes that back.
-    pub async fn create_table(&self, name: &TableName, mut definition: TableDefinition) -> Result<Table> {
+    /// The option `path` gives the table a location of its own.
+    pub async fn create_table(&self, name: &TableName, definition: TableDefinition) -> Result<Table> {
+        self.create(name, definition, false).await
+    }
+
+    /// For [`Self::fill_new_table`]. Whoever hears of the table may cancel the call before it returns, which takes the table back.
+    pub async fn create_table_to_fill(&self, name: &TableName, definition: TableDefinition) -> Result<Table> {
+        self.create(name, definition, true).await
+    }
+
+    async fn create(
+        &self,
+        name: &TableName,
+        mut definition: TableDefinition,
+        is_to_fill: bool,
+    ) -> Result<Table> {
         let name = self.vacant(name).await?;
         definition.options.iter().try_for_each(|(key, value)| self.check_option(key, value))?;
         self.check_synced(&name, &definition.options).await?;
@@ -222,8 +236,8 @@ impl Catalog {
         if own.is_some() {
             self.link(&name, &folder).await?;
         }
-        let mut unless_finished = TakeBack(Some((self.clone(), name.clone())));
         self.note_created((&name).into()).await?;
+        let mut unless_finished = TakeBack(is_to_fill.then(|| (self.clone(), name.clone())));
         self.notice(std::slice::from_ref(&name)).await;
         unless_finished.0 = None;
         // A filter or mask that outlived an earlier table of the name holds for its maker too.

@@ -157,7 +157,7 @@ impl Load {
             .with_help("name it, as in --primary-key id"));
         }
         create_missing_database(catalog, &self.table).await?;
-        match catalog.create_table(&self.table, definition).await {
+        match catalog.create_table_to_fill(&self.table, definition).await {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 Ok((catalog.table_for(Privilege::Insert, &self.table).await?, false))
             }

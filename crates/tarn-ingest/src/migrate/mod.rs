@@ -299,7 +299,7 @@ impl Migration {
                 .await;
         }
         crate::load::create_missing_database(catalog, &self.table).await?;
-        catalog.create_table(&self.table, definition).await
+        catalog.create_table_to_fill(&self.table, definition).await
     }
 
     async fn fill(

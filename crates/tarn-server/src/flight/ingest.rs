@@ -63,7 +63,7 @@ async fn ingest(
         {
             let mut definition = TableDefinition::new(columns_of(&schema)?);
             definition.options = command.options.into_iter().collect();
-            (catalog.create_table(name, definition).await?, true)
+            (catalog.create_table_to_fill(name, definition).await?, true)
         }
         Ok(_) if wanted.if_exists() == TableExistsOption::Fail => {
             return Err(Error::new(ErrorKind::AlreadyExists, format!("table {name} already exists"))

@@ -46,7 +46,7 @@ pub(super) async fn create(
         ))
         .with_help("drop it and its job, or choose another name"));
     }
-    session.catalog.create_table(&changes, changes_definition(columns, &key, &time)).await?;
+    session.catalog.create_table_to_fill(&changes, changes_definition(columns, &key, &time)).await?;
     let (source, stored) = (
         std::mem::take(&mut table.query),
         format!("{}.{}", identifier(changes.database()), identifier(changes.table())),

@@ -179,7 +179,11 @@ pub(super) async fn create_table(
         .map(|key| format!("'{key}' is not a Paimon option; it is stored, and has no effect"))
         .collect();
     let columns = definition.columns.iter().map(|column| column.name.clone()).collect();
-    let table = match session.catalog.create_table(&name, definition).await {
+    let created = match query {
+        Some(_) => session.catalog.create_table_to_fill(&name, definition).await,
+        None => session.catalog.create_table(&name, definition).await,
+    };
+    let table = match created {
         Err(error) if error.kind() == ErrorKind::AlreadyExists && query.is_some() => {
             match session.catalog.table_for(Privilege::Insert, &name).await {
                 Ok(table) if session.has_begun(&table).await? => table,

@@ -198,7 +198,7 @@ pub(super) async fn create(session: &mut Session, table: Materialization) -> Res
         definition.options.remove("path");
     }
     let name = TableName::parse(
-        catalog.create_table(&session.table_name(&table.name)?, definition).await?.name(),
+        catalog.create_table_to_fill(&session.table_name(&table.name)?, definition).await?.name(),
         "",
     )?;
     (job.name, job.target) = (name.to_string(), name.to_string());
